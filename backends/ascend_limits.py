@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from collbench.results.cases import Case
 from collbench.results.moe_shape import MoeShape
+from collbench.results.units import rounded_up
 
 A2, A3 = "Atlas A2", "Atlas A3"
 DISPATCH, COMBINE, V2 = "npu_moe_distribute_dispatch", "npu_moe_distribute_combine", "_v2"
@@ -66,12 +67,8 @@ def moe_buffer_mb(shape: MoeShape, ranks: int, family: str, v2: bool) -> int:
     if family == A2:
         needed = shape.tokens * ranks * min(shape.slots // ranks, shape.topk) * row + 2 * 2**20
     elif v2:
-        sent = _rounded_up(_rounded_up(row, 32) + 64, 512)
-        needed = shape.tokens * (shape.slots * sent + (shape.topk + 1) * _rounded_up(row, 512))
+        sent = rounded_up(rounded_up(row, 32) + 64, 512)
+        needed = shape.tokens * (shape.slots * sent + (shape.topk + 1) * rounded_up(row, 512))
     else:
         needed = shape.tokens * (row + 256) * (shape.slots + shape.topk + 1) + 2**20
     return math.ceil(2 * needed / 2**20)
-
-
-def _rounded_up(size: int, step: int) -> int:
-    return size + -size % step

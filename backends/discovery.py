@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from collbench.results.privacy import redact
+
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
 _HUAWEI_VENDOR = "0x19e5"
@@ -40,7 +42,7 @@ def import_problem(name: str, advice: str) -> str | None:
     except Exception as error:
         if isinstance(error, ModuleNotFoundError) and error.name == name:
             return f"is not installed: {advice}"
-        return f"cannot be imported: {' '.join(str(error).split())[:_LONGEST_CAUSE].rstrip('.')}"
+        return f"cannot be imported: {' '.join(redact(str(error), os.environ).split())[:_LONGEST_CAUSE].rstrip('.')}"
     return None
 
 

@@ -3,21 +3,13 @@
 import json
 import os
 import statistics
-import subprocess
 import sys
 import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
 import click
-
-
-def timed(*command):
-    began = time.perf_counter()
-    environment = {**os.environ, "GLOO_SOCKET_IFNAME": "lo"}
-    done = subprocess.run([sys.executable, *command], check=True, capture_output=True, text=True, env=environment)
-    return time.perf_counter() - began, done.stdout
+from commands import timed, timed_rows
 
 
 def plan_like(rows):
@@ -44,16 +36,15 @@ def plan_like(rows):
 @click.command(help=__doc__)
 @click.option("--sizes", default="-b 1K -e 4M -f 16", show_default=True)
 def main(sizes):
+    os.environ["GLOO_SOCKET_IFNAME"] = "lo"
+    ours, rows = timed_rows(f"run --backend gloo --ranks 8 --tp 2 --pp 2 {sizes}")
     with tempfile.TemporaryDirectory() as folder:
-        arguments = f"run --backend gloo --ranks 8 --tp 2 --pp 2 {sizes} --out {folder} --json"
-        ours, output = timed("-m", "collbench", *arguments.split())
-        rows = json.loads(output)["measurements"]
         theirs = reached = cases = 0
         for axis in ("tp", "dp", "pp"):
             plan, file = plan_like([row for row in rows if row["group"] == axis]), Path(folder) / f"{axis}.json"
             file.write_text(json.dumps(plan))
             torchrun = ["-m", "torch.distributed.run", "--nproc-per-node=8", "--master-addr=127.0.0.1"]
-            seconds, output = timed(*torchrun, Path(__file__).with_name("plain_loop.py"), file)
+            seconds, output = timed(sys.executable, *torchrun, Path(__file__).with_name("plain_loop.py"), file)
             theirs, reached, cases = theirs + seconds, reached + int(output.split()[-1]), cases + len(plan["cases"])
     print(f"collbench {ours:.1f} s; plain loops {theirs:.1f} s, as precise in {reached} of {cases} cases")
     print(f"{theirs / ours:.2f}x faster")

@@ -17,6 +17,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+from commands import COLLBENCH
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
@@ -26,7 +27,6 @@ from support.histories import in_memory, noisy_times, rows_of, series_of, store
 from support.logs import debug_line, nccl_log
 
 Table = list[dict[str, str]]
-COLLBENCH = [sys.executable, "-m", "collbench"]
 LOAD = [sys.executable, "-c", "import sys, collbench; collbench.load(sys.argv[1])"]
 YEAR, SERIES, STEP = 365, 2000, 1.05
 # Prints the seconds of the analysis alone, which favours Otava: regress is timed from start to exit.

@@ -1,16 +1,14 @@
 """`collbench run --backend mpi` beside Intel's MPI Benchmarks, on the same mpirun and the same library."""
 
-import json
 import os
 import re
 import shutil
 import statistics
-import subprocess
 import sys
-import tempfile
 from collections import defaultdict
 
 import click
+from commands import timed, timed_rows
 
 from collbench.backends.devices.cpu import Cpu
 from collbench.results.ops import SHARE_ALIGNMENT_BYTES
@@ -32,25 +30,16 @@ LIKE_FOR_LIKE = ["-sync", "off", "-off_cache", f"{Cpu.cache_bytes // 2**21},64",
 SAME_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
-def output_of(command):
-    done = subprocess.run(command, capture_output=True, text=True, timeout=600)
-    if done.returncode:
-        raise click.ClickException(f"{' '.join(map(str, command))} failed:\n{done.stderr[-2000:]}")
-    return done.stdout
-
-
 def ours(mpirun, op, first, last):
-    with tempfile.TemporaryDirectory() as folder:
-        options = ["--op", op, "-b", str(first), "-e", str(last), "--out", folder, "--json"]
-        run = json.loads(output_of([*mpirun, sys.executable, "-m", "collbench", "run", "--backend", "mpi", *options]))
-    return {row["size_bytes"]: row["time_us"] for row in run["measurements"]}
+    _, rows = timed_rows(f"run --backend mpi --op {op} -b {first} -e {last}", mpirun)
+    return {row["size_bytes"]: row["time_us"] for row in rows}
 
 
 def theirs(command, op, first, last):
     """The slowest rank's time, as collbench's is."""
     name, messages = OPS[op]
     powers = ":".join(str((size // messages).bit_length() - 1) for size in (first, last))
-    rows = re.findall(r"^\s+(\d+)\s+\d+\s+[\d.]+\s+([\d.]+)", output_of([*command, name, "-msglog", powers]), re.M)
+    rows = re.findall(r"^\s+(\d+)\s+\d+\s+[\d.]+\s+([\d.]+)", timed(*command, name, "-msglog", powers)[1], re.M)
     return {int(size) * messages: float(slowest) for size, slowest in rows}
 
 

@@ -3,35 +3,21 @@
 On one GPU, start MPS first and set NCCL_MULTI_RANK_GPU_ENABLE=1, so that both sides share it in the same way.
 """
 
-import json
 import shlex
 import statistics
-import subprocess
-import sys
-import tempfile
-import time
 from collections import defaultdict
 from pathlib import Path
 
 import click
+from commands import timed, timed_rows
 
 OPS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "alltoall", "sendrecv")
 MIB = 2**20
 
 
-def timed(*command, text=None):
-    began = time.perf_counter()
-    output = subprocess.run(list(map(str, command)), input=text, check=True, stdout=subprocess.PIPE, text=True).stdout
-    return time.perf_counter() - began, output
-
-
 def collbench(arguments, text=None):
     """The wall time, and each (op, size, in place) with its microseconds."""
-    with tempfile.TemporaryDirectory() as out:
-        seconds, output = timed(
-            sys.executable, "-m", "collbench", *arguments.split(), "--out", out, "--json", text=text
-        )
-    rows = json.loads(output)["measurements"]
+    seconds, rows = timed_rows(arguments, input=text)
     return seconds, {(row["op"], row["size_bytes"], row["in_place"]): row["time_us"] for row in rows if row["time_us"]}
 
 

@@ -7,8 +7,8 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from collbench.launchers.layout import LARGEST_WORLD
 from collbench.results.errors import UsageError
+from collbench.results.records import LARGEST_WORLD
 
 Environment = Mapping[str, str]
 

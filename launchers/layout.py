@@ -9,8 +9,8 @@ import numpy as np
 from collbench.launchers.formula import Formula, Grid
 from collbench.launchers.presets import PRESETS
 from collbench.results.errors import UsageError
+from collbench.results.records import LARGEST_WORLD
 
-LARGEST_WORLD = 2**20
 AXES = ("tp", "cp", "dp", "pp", "ep", "etp", "edp")
 _DENSE_AXES = ("tp", "cp", "dp", "pp")
 _EXPERT_AXIS = {"tp": "etp", "ep": "ep", "dp": "edp"}

@@ -5,14 +5,13 @@ import os
 import shutil
 import signal
 import subprocess
-import tempfile
 import time
 from contextlib import suppress
 from functools import partial
-from pathlib import Path
 
 from collbench.launchers.channel import GRACE_SECONDS
 from collbench.launchers.processes import die_with
+from collbench.launchers.scratch import Scratch
 
 _CONTROL = "nvidia-cuda-mps-control"
 
@@ -20,14 +19,13 @@ _CONTROL = "nvidia-cuda-mps-control"
 class MpsDaemon:
     def __init__(self) -> None:
         self._process: subprocess.Popen[bytes] | None = None
-        self._folder = Path()
 
     async def start(self) -> str | None:
         """Returns the clients' pipe directory, or None where the site has its own MPS, or none at all."""
         await self.stop()
         if "CUDA_MPS_PIPE_DIRECTORY" in os.environ or not shutil.which(_CONTROL):
             return None
-        self._folder = Path(tempfile.mkdtemp(prefix="collbench-mps-"))
+        self._scratch = Scratch()
         self._process = subprocess.Popen(
             [_CONTROL, "-f"],
             env=self._environment(),
@@ -37,10 +35,11 @@ class MpsDaemon:
             start_new_session=True,
             preexec_fn=partial(die_with, os.getpid(), signal.SIGTERM),
         )
+        self._scratch.take_along(self._process.pid)  # the server, which the daemon starts
         deadline = time.monotonic() + GRACE_SECONDS
         while self._process.poll() is None and time.monotonic() < deadline:
-            if (self._folder / "control").exists():
-                return str(self._folder)
+            if (self._scratch.path / "control").exists():
+                return str(self._scratch.path)
             await asyncio.sleep(0.01)
         await self.stop()
         return None
@@ -56,8 +55,8 @@ class MpsDaemon:
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        self._scratch.remove()
 
     def _environment(self) -> dict[str, str]:
-        folder = str(self._folder)
+        folder = str(self._scratch.path)
         return {**os.environ, "CUDA_MPS_PIPE_DIRECTORY": folder, "CUDA_MPS_LOG_DIRECTORY": folder}

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from collbench.results.errors import CollbenchError
+from collbench.results.privacy import redact
 
 Result = TypeVar("Result")
 
@@ -45,7 +46,7 @@ def in_child(job: Callable[[], Result], what: str, timeout_seconds: float) -> Re
         try:
             sender.send((job(), None))
         except Exception as error:
-            sender.send((None, str(error)))
+            sender.send((None, redact(str(error), os.environ)))
 
     child = FORK.Process(target=report)
     child.start()

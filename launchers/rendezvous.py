@@ -4,58 +4,31 @@ import asyncio
 import ipaddress
 import json
 import os
-import resource
 import socket
 import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from datetime import timedelta
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
 
 from collbench.launchers.channel import GRACE_SECONDS, Channel, Message
 from collbench.launchers.identity import Identity
+from collbench.launchers.listeners import LOOPBACK, Address, listen, store_client
 from collbench.launchers.processes import in_child
 from collbench.results.errors import CollbenchError, UsageError
 
-if TYPE_CHECKING:
-    from torch.distributed import TCPStore
-
-Address = tuple[str, int]
 Share = Callable[[Identity, list[Address], float], list[Address]]  # hands rank 0's offer to every rank
 
-LOOPBACK = "127.0.0.1"
 THROUGH_MPI = "finding rank 0 through MPI"
 # Where the launcher gives no port, the job's name picks some, below those that the kernel hands out.
 _JOB_PORTS = range(20000, 30000)
 _PORTS_TRIED = 4
-_SPARE_DESCRIPTORS = 64
-_SEGMENT_BYTES = 536
-
-
-def listen(loopback: bool, port: int = 0) -> socket.socket:
-    if not loopback and socket.has_dualstack_ipv6():
-        listener = socket.create_server(("", port), family=socket.AF_INET6, dualstack_ipv6=True)
-    else:
-        listener = socket.create_server((LOOPBACK if loopback else "", port))
-    # Small packets, so that a port which drops large frames cuts no rank off from the run that would find it.
-    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_MAXSEG, _SEGMENT_BYTES)
-    return listener
 
 
 def stays_on_loopback(identity: Identity) -> bool:
     with suppress(ValueError):
         return identity.single_host or ipaddress.IPv4Address(identity.master_host).is_loopback
     return identity.master_host == "localhost"
-
-
-def allow_connections(count: int) -> None:
-    needed = count + _SPARE_DESCRIPTORS
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if needed > hard:
-        raise UsageError(f"rank 0 needs {needed} open files, and its limit is {hard}: raise `ulimit -Hn`")
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 2 * needed)), hard))
 
 
 def meet(
@@ -163,29 +136,3 @@ def broadcast_through_mpi(world: int, offer: list[Address]) -> list[Address]:
     if MPI.COMM_WORLD.size != world:
         raise UsageError("mpi4py uses another MPI library than this mpirun: set MASTER_ADDR to the first host")
     return [(host, port) for host, port in json.loads(text)]
-
-
-def serve_store(loopback: bool) -> "TCPStore":
-    """The store through which the workers of a group set up their communicator."""
-    import torch
-    from torch.distributed import TCPStore
-
-    if not loopback:
-        return TCPStore(LOOPBACK, 0, is_master=True, wait_for_workers=False)
-    # Left to itself the store listens on every address. Older libuv servers cannot take a socket.
-    listener = listen(loopback)
-    port = listener.getsockname()[1]
-    return TCPStore(
-        LOOPBACK,
-        port,
-        is_master=True,
-        wait_for_workers=False,
-        master_listen_fd=listener.detach(),
-        use_libuv=torch.__version__ >= "2.13",
-    )
-
-
-def store_client(address: Address, timeout_seconds: float) -> "TCPStore":
-    from torch.distributed import TCPStore
-
-    return TCPStore(*address, is_master=False, timeout=timedelta(seconds=timeout_seconds))

@@ -2,13 +2,13 @@
 
 import asyncio
 import os
-import tempfile
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
 
 from collbench.launchers.channel import Channel, Message
 from collbench.launchers.mps import MpsDaemon
+from collbench.launchers.scratch import Scratch
 from collbench.launchers.worker import Serve, Worker
 from collbench.results.errors import CollbenchError
 from collbench.results.privacy import redact
@@ -19,7 +19,7 @@ _MOST_DEBUG_LINES = 200_000
 class Supervisor:
     def __init__(self, rank: int, serve: Serve) -> None:
         self._rank, self._serve = rank, serve
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: Scratch | None = None
         self._worker: Worker | None = None
         self._task: asyncio.Task[None] | None = None
         self._mps = MpsDaemon()
@@ -53,12 +53,13 @@ class Supervisor:
         await self._kill_worker()
         await self._mps.stop()
         if self._folder:
-            self._folder.cleanup()
+            self._folder.remove()
+            self._folder = None
 
     @property
     def _scratch(self) -> Path:
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="collbench-", ignore_cleanup_errors=True)
-        return Path(self._folder.name)
+        self._folder = self._folder or Scratch()
+        return self._folder.path
 
     async def _next_request(self, silence_seconds: float | None) -> Message:
         try:
@@ -90,12 +91,9 @@ class Supervisor:
     async def _reply_to(self, task: Message) -> Message:
         try:
             self._worker = self._worker or Worker(self._rank, self._serve, self._scratch)
-            reply = await self._worker.perform(task)
+            return await self._worker.perform(task)
         except OSError as error:
-            reply = {"died": f"could not be started: {error}"}
-        for key in reply.keys() & {"error", "died"}:
-            reply[key] = redact(reply[key], os.environ)
-        return reply
+            return {"died": f"could not be started: {error}"}
 
     def _answer(self, request: Message, reply: Message) -> None:
         self._channel.send({"id": request["id"], **reply})

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from collbench.launchers.channel import GRACE_SECONDS, Channel, Message, encode
 from collbench.launchers.processes import FORK, INTERRUPTS, describe_exit, die_with, set_name
+from collbench.results.privacy import redact
 
 OUTPUT_FILE = "output.log"
 _STOPPED_STATES = {"T": "was stopped", "t": "was stopped", "D": "was stuck in the kernel"}
@@ -118,7 +119,7 @@ class Worker:
         output = self._scratch / OUTPUT_FILE
         if self._process.exitcode == -signal.SIGKILL or not output.exists():
             return ""
-        lines = output.read_text(errors="replace").splitlines()
+        lines = redact(output.read_text(errors="replace"), os.environ).splitlines()
         said = [line.strip() for line in lines if line.strip() and not line.startswith("frame #")]
         return f"; its last output: {said[-1][:300]}" if said else ""
 

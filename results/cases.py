@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from collbench.results.ops import DTYPE_BYTES, OPS, Buffers, bytes_by_position
-from collbench.results.units import format_size
+from collbench.results.units import rounded_up
 
 BUFFER_ALIGNMENT_BYTES = 256
 MOE = "moe"
@@ -12,7 +12,7 @@ MOE_STEPS = ("dispatch", "combine", "round_trip")
 
 
 def aligned(size_bytes: int) -> int:
-    return size_bytes + -size_bytes % BUFFER_ALIGNMENT_BYTES
+    return rounded_up(size_bytes, BUFFER_ALIGNMENT_BYTES)
 
 
 @dataclass(frozen=True)
@@ -69,6 +69,3 @@ class Case:
         if self.redop == "avg" and (DTYPE_BYTES[self.dtype] == 1 or "int" in self.dtype):
             return f"an average in {self.dtype} rounds too coarsely to be checked"
         return None
-
-    def __str__(self) -> str:
-        return f"{self.op} {format_size(self.size_bytes)}" if self.size_bytes else self.op

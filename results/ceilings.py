@@ -12,6 +12,6 @@ def ceiling_gb_per_s(op: str, ranks: int, nodes: int, link_gb_per_s: float) -> f
         return link_gb_per_s * (ranks - 1) / (nodes - 1)
     if op in ("alltoall", "gather", "scatter"):
         return link_gb_per_s * (ranks - 1) / (ranks - on_a_node)
-    return {"broadcast": link_gb_per_s * on_a_node, "reduce": link_gb_per_s * on_a_node, "sendrecv": link_gb_per_s}.get(
-        op
-    )
+    if op in ("broadcast", "reduce"):
+        return link_gb_per_s * on_a_node
+    return link_gb_per_s if op == "sendrecv" else None

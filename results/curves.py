@@ -1,9 +1,9 @@
 """What a sweep over sizes says as a whole."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
+from collbench.results.grouping import grouped
 from collbench.results.records import Measurement
 
 # Up to here a call's time is latency on any link that collbench is meant for.
@@ -11,9 +11,7 @@ LATENCY_BOUND_BYTES = 1024
 
 
 def by_curve(rows: Iterable[Measurement]) -> list[list[Measurement]]:
-    curves = defaultdict(list)
-    for row in rows:
-        curves[repr(row.curve)].append(row)
+    curves = grouped(rows, lambda row: repr(row.curve))
     return list(curves.values())
 
 
@@ -21,9 +19,7 @@ def calibrate(rows: Iterable[Measurement]) -> list[dict[str, Any]]:
     """The landmarks of each group's curves."""
     found = []
     for curve in by_curve(row for row in rows if row.status == "ok" and row.logical_bytes is None):
-        groups = defaultdict(list)
-        for row in curve:
-            groups[row.group_index].append(row)
+        groups = grouped(curve, lambda row: row.group_index)
         found += [{**curve[0].curve, "group_index": index, **landmarks(groups[index])} for index in sorted(groups)]
     return found
 

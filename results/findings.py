@@ -3,8 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from collbench.results.units import Count, Figure
+
 Kind = Literal["node", "nic", "link", "fabric", "cluster"]
 Severity = Literal["fault", "warning"]
+Outcome = Literal["pass", "fail", "inconclusive"]
 
 
 @dataclass
@@ -13,4 +16,42 @@ class Finding:
     hosts: list[str]
     severity: Severity
     message: str  # the evidence, its threshold, and what to check next
-    local_rank: int | None = None  # for a NIC
+    local_rank: Count | None = None  # for a NIC
+
+
+@dataclass
+class Interval:
+    """The worst of a soak."""
+
+    ended: str | None
+    hosts: list[str]
+    local_rank: Count | None
+    busbw_gb_per_s: Figure | None
+    intervals: Count
+
+
+@dataclass(kw_only=True)
+class Verdict:
+    """docs/audit.md describes each field."""
+
+    verdict: Outcome
+    rounds: Count
+    findings: list[Finding]
+    doubts: list[str]
+    not_covered: list[str]
+    held_to: list[str]
+    worst_interval: Interval | None
+    good_hosts: str
+    bad_hosts: str
+    link_gb_per_s: Figure | None
+    baseline: dict[str, Figure]
+    thresholds: dict[str, Figure]
+
+    @property
+    def exit_code(self) -> int:
+        return {"pass": 0, "fail": 1, "inconclusive": 3}[self.verdict]
+
+    def remarks(self, most_references: int | None = None) -> list[str]:
+        """What stands below the findings."""
+        kinds = {"Open": self.doubts, "Reference": self.held_to[:most_references], "Not covered": self.not_covered}
+        return [f"{label}: {text}" for label, texts in kinds.items() for text in texts]

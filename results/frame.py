@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from collbench.results.exporters.parquet import arrow_table
 from collbench.results.history.folders import read_each, run_folders
-from collbench.results.journal import read_run
+from collbench.results.reader import read_run
 
 # Without these, a column of integers with a null in it would turn to floats.
 _NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}

@@ -4,12 +4,15 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from collbench.results.cases import Case
+from collbench.results.records import Measurement
 
 KERNELS = ("normal", "low-latency")
 ROUTINGS = ("uniform", "group-limited", "skewed", "replay")
 PATHS = ("hybrid", "direct")
 FP8 = "float8_e4m3fn"
 CHANNELS_PER_SCALE = 128
+# The check writes a token's number into its first channels.
+FEWEST_CHANNELS = 32
 
 
 @dataclass(frozen=True)
@@ -59,6 +62,11 @@ class MoeShape:
 
 _NAMES = [field.name for field in fields(MoeShape)]
 OPTIONS = tuple(_NAMES[_NAMES.index("kernel") :])
+
+
+def options_in(row: Measurement) -> dict[str, Any]:
+    """What tells one backend's rows from each other: its own options, and the varied setting."""
+    return {name: value for name, value in (row.shape or {}).items() if name in OPTIONS} | (row.setting or {})
 
 
 def _typed(text: str) -> int | bool | str:

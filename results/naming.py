@@ -1,9 +1,10 @@
 """Ranks and hosts as they are named in messages."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import groupby
+
+from collbench.results.grouping import grouped
 
 _MOST_NAMED = 8
 
@@ -41,9 +42,7 @@ def counted(count: int, noun: str) -> str:
 
 def name_ranks(ranks: Iterable[int], hosts: Mapping[int, str]) -> str:
     """As "rank 3 on node1, ranks 4,5 on node2"."""
-    by_host = defaultdict(list)
-    for rank in sorted(ranks):
-        by_host[hosts.get(rank)].append(rank)
+    by_host = grouped(sorted(ranks), lambda rank: hosts.get(rank))
     return some(
         f"rank{'s' if len(members) > 1 else ''} {spans(members)}" + (f" on {host}" if host else "")
         for host, members in by_host.items()

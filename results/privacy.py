@@ -10,6 +10,8 @@ _STORED = re.compile(
     r"|SLURM_(JOB_ID|JOB_PARTITION|CLUSTER_NAME|TOPOLOGY_ADDR|TOPOLOGY_ADDR_PATTERN)"
 )
 _SECRET = re.compile(r"TOKEN(?!S)|SECRET|PASS(WORD|WD|PHRASE|\b|_)|CRED|AUTH|(?<!\bP)(?<!_P)KEY|COOKIE|JWT", re.I)
+_LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]{1,2000}(?=@)")
+_BLANK = "<redacted>"
 # Shorter values, such as "1", would blank out innocent text.
 _SHORTEST_SECRET = 6
 
@@ -20,14 +22,15 @@ def suggests_secret(name: str) -> bool:
 
 def storable(environment: Mapping[str, str]) -> dict[str, str]:
     return {
-        name: value
+        name: redact(value, environment)
         for name, value in sorted(environment.items())
         if _STORED.fullmatch(name) and not suggests_secret(name)
     }
 
 
 def redact(text: str, environment: Mapping[str, str]) -> str:
-    for name, value in environment.items():
-        if suggests_secret(name) and len(value) >= _SHORTEST_SECRET:
-            text = text.replace(value, "<redacted>")
-    return text
+    """Before any shortening, which could leave half of a secret that no longer matches."""
+    secrets = (value for name, value in environment.items() if len(value) >= _SHORTEST_SECRET and suggests_secret(name))
+    for secret in sorted(secrets, key=len, reverse=True):  # one may be part of another
+        text = text.replace(secret, _BLANK)
+    return _LOGIN_IN_URL.sub(_BLANK, text)

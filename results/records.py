@@ -3,6 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from collbench.results.findings import Finding, Verdict
+from collbench.results.units import Count, Figure
+
+FORMAT_VERSION = 1
+RUN_FILES = INFO_FILE, ROWS_FILE = "run.json", "measurements.jsonl"
+LARGEST_WORLD = 2**20
+
 Status = Literal["ok", "wrong", "timeout", "failed", "skipped"]
 FAULTS = ("wrong", "timeout", "failed")
 _CURVE_FIELDS = (
@@ -18,23 +25,23 @@ class Measurement:
     op: str
     backend: str
     group: str
-    group_index: int = 0
-    ranks: list[int]
+    group_index: Count = 0
+    ranks: list[Count]
     hosts: list[str]
     dtype: str | None = None
-    size_bytes: int
+    size_bytes: Count
     status: Status
     reason: str | None = None
 
-    time_us: float | None = None
-    algbw_gb_per_s: float | None = None
-    busbw_gb_per_s: float | None = None
-    sms: int | None = None
+    time_us: Figure | None = None
+    algbw_gb_per_s: Figure | None = None
+    busbw_gb_per_s: Figure | None = None
+    sms: Count | None = None
 
     redop: str | None = None
     root: int | None = None
     in_place: bool | None = None
-    skew: float | None = None
+    skew: Figure | None = None
     wrap_around: bool | None = None
 
     shape: dict[str, Any] | None = None  # a workload's own parameters, such as tokens and experts
@@ -45,52 +52,52 @@ class Measurement:
     timing: str | None = None
     device: str | None = None
     shared_device: bool = False
-    concurrent_groups: int | None = None
-    calls_per_sample: int | None = None
-    host_us: float | None = None
-    time_low_us: float | None = None
-    time_high_us: float | None = None
-    mean_over_ranks_us: float | None = None
-    p50_us: float | None = None
-    p95_us: float | None = None
-    p99_us: float | None = None
+    concurrent_groups: Count | None = None
+    calls_per_sample: Count | None = None
+    host_us: Figure | None = None
+    time_low_us: Figure | None = None
+    time_high_us: Figure | None = None
+    mean_over_ranks_us: Figure | None = None
+    p50_us: Figure | None = None
+    p95_us: Figure | None = None
+    p99_us: Figure | None = None
 
     transports: list[str] | None = None
     nics: list[str | None] | None = None  # by position in the group
     gpudirect_rdma: bool | None = None
     algorithm: str | None = None
     protocol: str | None = None
-    channels: int | None = None
+    channels: Count | None = None
     emulated: str | None = None  # what ran in place of an op that the library lacks
 
-    logical_bytes: float | None = None
-    wire_bytes: float | None = None
-    wire_bytes_within_nodes: float | None = None
-    wire_bytes_between_nodes: float | None = None
-    imbalance: float | None = None
-    kernel_us: float | None = None
-    epilogue_us: float | None = None
-    epilogue_sms: int | None = None
-    deepep_gb_per_s: float | None = None
+    logical_bytes: Figure | None = None
+    wire_bytes: Figure | None = None
+    wire_bytes_within_nodes: Figure | None = None
+    wire_bytes_between_nodes: Figure | None = None
+    imbalance: Figure | None = None
+    kernel_us: Figure | None = None
+    epilogue_us: Figure | None = None
+    epilogue_sms: Count | None = None
+    deepep_gb_per_s: Figure | None = None
 
-    relative_error: float | None = None
-    fused_gain: float | None = None  # the unfused pair's time over the fused operator's
-    overlap_slowdown: float | None = None
-    gemm_us: float | None = None
-    gemm_slowdown: float | None = None
+    relative_error: Figure | None = None
+    fused_gain: Figure | None = None  # the unfused pair's time over the fused operator's
+    overlap_slowdown: Figure | None = None
+    gemm_us: Figure | None = None
+    gemm_slowdown: Figure | None = None
 
-    round: int | None = None
+    round: Count | None = None
     stage: str | None = None
 
     ended: str | None = None
 
-    suspects: list[int] | None = None
-    never_entered: list[int] | None = None
-    never_finished: list[int] | None = None
-    wrong_elements: int | None = None
+    suspects: list[Count] | None = None
+    never_entered: list[Count] | None = None
+    never_finished: list[Count] | None = None
+    wrong_elements: Count | None = None
 
-    rank_medians_us: list[float] | None = None
-    samples_us: list[float] | None = None
+    rank_medians_us: list[Figure] | None = None
+    samples_us: list[Figure] | None = None
 
     @property
     def curve(self) -> dict[str, Any]:
@@ -102,20 +109,20 @@ class Measurement:
 class Seat:
     """Where a rank ran."""
 
-    rank: int
+    rank: Count
     host: str | None
-    local_rank: int | None = None
+    local_rank: Count | None = None
     device: str | None = None
     device_uuid: str | None = None
-    visible_devices: int | None = None
+    visible_devices: Count | None = None
     shared_device: bool = False
     nvlink: bool | None = None
     clique: str | None = None
     nic: str | None = None  # where the library is told which to use
     cpus: str | None = None
     cpus_bound_by: str | None = None
-    timer_floor_us: float | None = None
-    copy_gb_per_s: float | None = None
+    timer_floor_us: Figure | None = None
+    copy_gb_per_s: Figure | None = None
     problem: str | None = None  # why the rank dropped out of the run
 
 
@@ -134,18 +141,19 @@ class RunInfo:
     command: list[str]
     started: str
     launcher: str
-    world: int
+    world: Count
     settings: dict[str, Any]
     backend: str | None = None
     finished: str | None = None
     state: Literal["running", "complete", "interrupted", "aborted"] = "running"
     exit_code: int | None = None
     error: str | None = None
+    measurement_count: Count | None = None  # that had been written; it shows a copy that was cut short
     warnings: list[str] = field(default_factory=list)
     placement: list[str] = field(default_factory=list)
     hosts: dict[str, Host] = field(default_factory=dict)
     seats: list[Seat] = field(default_factory=list)
     calibration: list[dict[str, Any]] = field(default_factory=list)
     variations: list[dict[str, Any]] = field(default_factory=list)
-    host_findings: list[dict[str, Any]] = field(default_factory=list)
-    verdict: dict[str, Any] | None = None
+    host_findings: list[Finding] = field(default_factory=list)
+    verdict: Verdict | None = None

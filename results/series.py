@@ -1,9 +1,10 @@
 """Which figures may be compared. A series is one size of a sweep."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from collbench.results.grouping import grouped
 from collbench.results.naming import counted
 from collbench.results.records import Measurement
 
@@ -37,6 +38,10 @@ def describe(sweep: Sweep) -> str:
     details = [_detail(name, value) for name, value in sweep.items() if name not in _NAMED_FIRST and value is not None]
     detail = ", ".join(filter(None, details))
     return title + (f" ({', '.join(shape)})" if shape else "") + (f": {detail}" if detail else "")
+
+
+def by_title(rows: Iterable[Measurement]) -> dict[str, list[Measurement]]:
+    return grouped(rows, lambda row: describe(sweep_of(row)))
 
 
 def _detail(name: str, value: Any) -> str:

@@ -1,9 +1,15 @@
-"""Sizes as people type and read them."""
+"""Sizes and rates as people type and read them, and the numbers that a record may hold."""
 
 import re
 from fractions import Fraction
+from typing import Annotated
+
+from msgspec import Meta
 
 from collbench.results.errors import UsageError
+
+Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
+Figure = Annotated[float, Meta(ge=0, le=1e100)]
 
 LARGEST_SIZE = 2**50
 _PREFIXES = ("", "K", "M", "G", "T")
@@ -36,6 +42,10 @@ def parse_rate(text: str) -> float:
 def format_size(size: int) -> str:
     power = min(max(size.bit_length() - 1, 0) // 10, len(_PREFIXES) - 1)
     return f"{size / 1024**power:.4g} {_PREFIXES[power]}iB" if power else f"{size} B"
+
+
+def rounded_up(size: int, step: int) -> int:
+    return size + -size % step
 
 
 def gb_per_s(size_bytes: float, time_us: float) -> float:

@@ -7,7 +7,8 @@ import pytest
 
 from collbench.backends.ascend_limits import A2, A3, fused_refusal, moe_buffer_mb
 from collbench.backends.discovery import npu_is_present
-from collbench.backends.exchanges.catalog import EXCHANGES, Situation
+from collbench.backends.exchanges.catalog import EXCHANGES
+from collbench.backends.exchanges.rules import Situation
 from collbench.results.cases import Case
 from collbench.results.moe_shape import MoeShape
 from support.commands import QUICK, collbench

@@ -55,7 +55,7 @@ def test_an_even_cluster_needs_a_reference():
     by_baseline = References(baseline=baseline_of(good.run))
     assert Cluster(8, seed=1).audit(by_baseline)["verdict"] == "pass"
     assert named(slow.audit(by_baseline)) == named(slow.audit()) == [("cluster", "n[0-7]", None)]
-    assert judge(slow.run, References(LINK, thresholds=Thresholds(link_rate=0.4)))["verdict"] == "pass"
+    assert judge(slow.run, References(LINK, thresholds=Thresholds(link_rate=0.4))).verdict == "pass"
 
 
 @pytest.mark.parametrize("nodes", [3, 4, 5, 6, 7, 8, 9])

@@ -10,7 +10,7 @@ from support.commands import need
 from support.histories import noisy_times, rows_of, store
 from support.in_process import call, document
 from support.logs import nccl_log
-from support.records import row
+from support.records import row, verdict
 
 HOSTILE = "</script><img src=x onerror=alert(1)><a href='x'>%{y}"
 PANELS = ("sizes", "trends", "pairs", "nodes", "stages", "sms", "moe")
@@ -75,9 +75,9 @@ def moe_rows():
     ]
 
 
-def verdict():
+def failed():
     finding = {"kind": "node", "hosts": [HOSTILE], "severity": "fault", "message": "it is slow", "local_rank": None}
-    return {"verdict": "fail", "findings": [finding], "not_covered": ["storage"], "link_gb_per_s": 50.0}
+    return verdict(finding, not_covered=["storage"], link_gb_per_s=50.0)
 
 
 @pytest.fixture
@@ -87,7 +87,7 @@ def history():
     for night, own in enumerate(times):
         store("h", night, rows_of(own), nccl="2.29.2" if night >= 8 else "2.28.9")
     store("h", 11.1, moe_rows())
-    store("h", 11.2, audit_rows(), verdict=verdict())
+    store("h", 11.2, audit_rows(), verdict=failed())
 
 
 def test_a_history_shows_its_verdict_its_regressions_and_every_chart(history, opened):
@@ -125,7 +125,7 @@ def test_the_filters_choose_what_is_drawn(history, opened):
 
 
 def test_one_run_is_an_acceptance_report_in_which_users_text_stays_text(opened):
-    page = opened(store("h", 0, audit_rows(), verdict=verdict(), warnings=[HOSTILE]))
+    page = opened(store("h", 0, audit_rows(), verdict=failed(), warnings=[HOSTILE]))
     expect(page.locator("h1")).to_have_text("collbench acceptance report")
     for part in ("#verdict", "#troubles", "#runs", "#pairs svg.main-svg >> nth=0"):
         expect(page.locator(part)).to_contain_text(HOSTILE)

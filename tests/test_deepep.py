@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from collbench.backends.exchanges.catalog import EXCHANGES, Situation
+from collbench.backends.exchanges.catalog import EXCHANGES
+from collbench.backends.exchanges.rules import Situation
 from collbench.results.moe_shape import MoeShape
 from support.commands import collbench, stand_in
 from support.recorded_nvml import RECORDED
@@ -77,6 +78,12 @@ def test_the_whole_wait_is_timed_with_the_main_kernel_beside_it():
     assert (dispatch["sms"], dispatch["epilogue_sms"], round_trip["kernel_us"]) == (12, 132, 120)
     assert combine["deepep_gb_per_s"] == pytest.approx(combine["logical_bytes"] / 60e3)
     assert dispatch["deepep_gb_per_s"] == pytest.approx(combine["deepep_gb_per_s"] * (4096 + 2 * 12) / 4096)
+
+
+def test_the_alignment_before_a_profiled_call_is_not_one_of_its_kernels():
+    rows = moe(f"{SMALL} --backend alltoall", "2.1.0").rows
+    # Counts, routing and tokens go out, and tokens come back: 7 us for each all-to-all.
+    assert [row["kernel_us"] for row in rows] == pytest.approx([21, 7, 28], rel=0.1)
 
 
 def test_a_value_that_cannot_run_is_skipped_with_its_reason():

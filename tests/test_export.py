@@ -18,10 +18,10 @@ from collbench.results.records import Measurement
 from support.histories import store
 from support.in_process import call, document
 from support.logs import nccl_log
-from support.records import row
+from support.records import row, verdict
 
 HOSTILE = '=1+1 <img src=x> [a](b) "q" \\ | *b* &amp; www.example.com'
-VERDICT = {"verdict": "fail", "findings": [{"kind": "node", "hosts": ["a"], "severity": "fault", "message": HOSTILE}]}
+VERDICT = verdict({"kind": "node", "hosts": ["a"], "severity": "fault", "message": HOSTILE})
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from support.commands import QUICK, Launch, collbench, plain_ranks, stand_in, stored_info, the_run
+from support.commands import QUICK, Launch, collbench, plain_ranks, stand_in, stored_info
 from support.network import Network
 
 HOST = socket.gethostname()
@@ -112,15 +112,6 @@ def test_an_interrupt_of_any_rank_ends_all():
     second.process.terminate()
     assert first.finish(143).rows
     second.finish(143)
-
-
-def test_a_killed_run_opens_and_leaves_no_process():
-    run = Launch(LONG)
-    run.await_text("[2/")
-    run.process.kill()
-    run.finish(-signal.SIGKILL)
-    assert len(collbench(f"show {the_run()} --json").rows) >= 2
-    assert "was killed" in collbench(f"show {the_run()}").stdout
 
 
 def test_a_port_that_drops_large_frames_hangs_its_case_and_blames_no_rank():

@@ -7,7 +7,8 @@ from click.testing import CliRunner
 
 from collbench.cli.main import main
 from collbench.results.errors import UsageError
-from collbench.results.journal import Journal, read_run
+from collbench.results.journal import Journal
+from collbench.results.reader import read_run
 from support.commands import DATA
 from support.records import info, row
 
@@ -62,11 +63,12 @@ def test_a_line_cut_short_loses_only_itself():
     ("name", "old", "new", "message"),
     [
         ("run.json", '"format_version": 1', '"format_version": 99', "has format 99"),
-        ("run.json", '"hosts"', '"ghosts"', "lacks 'hosts'"),
+        ("run.json", '"hosts"', '"ghosts"', "the field 'ghosts', unknown"),
         ("run.json", "{", "", "is damaged"),
-        ("measurements.jsonl", '"time_us": 10.0', '"time_us": "fast"', "line 1 .* time_us cannot be 'fast'"),
-        ("measurements.jsonl", '"time_us": 10.0', '"time_us": NaN', "time_us cannot be nan"),
-        ("measurements.jsonl", '"op": "all_reduce", ', "", "line 1 .*'op'"),
+        ("measurements.jsonl", '"time_us": 10.0', '"time_us": "fast"', "line 1 .* got `str` .*time_us"),
+        ("measurements.jsonl", '"time_us": 10.0', '"time_us": NaN', "line 1 .* NaN is no figure"),
+        ("measurements.jsonl", '"time_us": 10.0', '"time_us": -10.0', "line 1 .* >= 0.*time_us"),
+        ("measurements.jsonl", '"op": "all_reduce", ', "", "line 1 .*`op`"),
     ],
 )
 def test_damage_is_named(name, old, new, message):

@@ -7,6 +7,7 @@ import pytest
 
 from collbench.results.ops import PLAIN_OPS
 from support.commands import collbench, plain_ranks, stand_in, stored_info, the_run
+from support.mps import mps_control
 
 GPU = stand_in("simulated_gpu")
 SMALL = "run -b 1K -e 1K --budget 0.02 --json"
@@ -74,19 +75,7 @@ def test_a_single_gpu_is_shared_and_its_rows_are_marked():
 
 
 def test_a_private_mps_daemon_is_started_and_stopped(tmp_path):
-    control = tmp_path / "nvidia-cuda-mps-control"
-    control.write_text(
-        f"#!{sys.executable}\n"
-        "import os, sys, time\n"
-        "pipe = os.environ['CUDA_MPS_PIPE_DIRECTORY'] + '/control'\n"
-        "if sys.argv[1:] == ['-f']:\n"
-        "    open('started', 'w').write(pipe); open(pipe, 'w')\n"
-        "    while os.path.exists(pipe): time.sleep(0.01)\n"
-        "elif input() == 'quit':\n"
-        "    os.remove(pipe); open('quit', 'w')\n"
-    )
-    control.chmod(0o755)
-    (row,) = simulated(SMALL, SIMULATED_GPUS=1, SIMULATED_NCCL="2.30.7", PATH=tmp_path).rows
+    (row,) = simulated(SMALL, SIMULATED_GPUS=1, SIMULATED_NCCL="2.30.7", PATH=mps_control(tmp_path)).rows
     assert row["transports"] == ["P2P"]
     assert Path("quit").exists()
     assert not Path(Path("started").read_text()).parent.exists()

@@ -11,7 +11,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from support.commands import COLLBENCH, Launch, collbench, need, plain_ranks, the_run, wait_for
+from support.commands import COLLBENCH, Launch, collbench, need, plain_ranks, stand_in, the_run, wait_for
+from support.mps import mps_control
 
 TIMEOUT = 2
 SWEEP = f"run --backend gloo --tp 2 --group tp -e 2K --budget 0.1 --timeout {TIMEOUT} --setup-timeout 15 --json"
@@ -58,8 +59,35 @@ def test_chaos(seed, tmp_path):
         assert blamed == (set() if what == "stall" else {rank})
         assert all(row["status"] == "ok" for row in rows if rank not in row["ranks"])
     assert set(Path("/dev/shm").iterdir()) <= shared_memory
-    # Only a killed supervisor cannot remove its own temporary folder.
-    assert len(list(scratch.iterdir())) <= (whom == "supervisor" and what != "stall")
+    assert not list(scratch.iterdir())
+
+
+@pytest.mark.parametrize("kill", [os.kill, os.killpg])
+def test_a_killed_command_keeps_its_rows_and_leaves_nothing(kill, tmp_path):
+    shared_memory = set(Path("/dev/shm").iterdir())
+    (scratch := tmp_path / "scratch").mkdir()
+    env = {"TMPDIR": scratch, "PATH": mps_control(tmp_path), "SIMULATED_GPUS": 1}
+    run = Launch("run --op all -e 1M", program=stand_in("simulated_gpu"), env=env)
+    run.await_text("[2/")
+    assert list(scratch.glob("*/control"))
+    kill(run.process.pid, signal.SIGKILL)
+    run.finish(-signal.SIGKILL)
+    assert not list(scratch.iterdir())
+    assert set(Path("/dev/shm").iterdir()) <= shared_memory
+    assert len(collbench(f"show {the_run()} --json").rows) >= 2
+    assert "was killed" in collbench(f"show {the_run()}").stdout
+
+
+@pytest.mark.parametrize("misdeed", ["tell", "tell_and_die"])
+def test_no_part_of_a_secret_is_stored(misdeed):
+    secret = "s3cret" * 100  # longer than any message is kept
+    env = {"HF_TOKEN": secret, "NCCL_PLUGIN_ARGS": f"--key={secret}", "GLOO_PROXY": "http://me:s3cret@proxy"}
+    arguments = "run --backend gloo -e 8 --debug --json"
+    run = collbench(arguments, 1, program=stand_in("sabotage"), env=env | {"SABOTAGE": f"{misdeed},1"})
+    assert "<redacted>" in run.rows[0]["reason"]
+    stored = "".join(path.read_text() for path in the_run().rglob("*") if path.is_file())
+    assert "http://<redacted>@proxy" in stored
+    assert "s3cret" not in stored
 
 
 def test_a_full_disk_keeps_what_was_written():

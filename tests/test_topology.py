@@ -1,10 +1,12 @@
 """Slurm's account of the switches."""
 
+from pathlib import Path
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collbench.hosts.topology import LONGEST_TEXT, switch_from_environment, switches_from_conf
+from collbench.hosts.topology import LARGEST_FILE_BYTES, read_topology, switch_from_environment, switches_from_conf
 from collbench.results.errors import UsageError
 from support.commands import CHECKOUT
 
@@ -13,6 +15,11 @@ TREE = (
 )
 LEAVES = dict.fromkeys(["n08", "n09", "n10", "login"], "s0") | dict.fromkeys(["r1n1", "r1n3", "r2n1", "r2n3"], "s1")
 SAMPLES = CHECKOUT.parent / "shared/data/slurm"
+
+
+def saved(text):
+    (path := Path("topology.conf")).write_text(text, "utf-8")
+    return path
 
 
 @pytest.mark.parametrize(
@@ -25,7 +32,7 @@ SAMPLES = CHECKOUT.parent / "shared/data/slurm"
     ],
 )
 def test_the_tree_form_as_people_save_it(text):
-    assert switches_from_conf(text) == LEAVES
+    assert read_topology(saved(text)) == LEAVES
 
 
 def test_the_block_form():
@@ -72,11 +79,11 @@ def test_a_bad_line_is_named(line, cause):
 
 
 @pytest.mark.parametrize(
-    ("text", "cause"), [("# none\n", "lists no nodes"), (" " * LONGEST_TEXT + TREE, "8 MiB")], ids=len
+    ("text", "cause"), [("# none\n", "lists no nodes"), (" " * LARGEST_FILE_BYTES + TREE, "8 MiB")], ids=len
 )
 def test_a_file_that_cannot_serve(text, cause):
     with pytest.raises(UsageError, match=cause):
-        switches_from_conf(text)
+        read_topology(saved(text))
 
 
 @settings(max_examples=500)

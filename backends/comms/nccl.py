@@ -20,6 +20,7 @@ from collbench.backends.devices.cuda import Cuda
 from collbench.results.cases import Case
 from collbench.results.errors import Unsupported
 from collbench.results.ops import OPS
+from collbench.results.privacy import redact
 
 Version = tuple[int, int, int]
 
@@ -173,5 +174,7 @@ class NcclComm(TorchComm):
         except (AttributeError, TypeError) as error:
             raise Unsupported(f"torch {torch.__version__} offers no {kind} buffers") from error
         except RuntimeError as error:
-            raise Unsupported(f"NCCL cannot make {kind} buffers here: {cause(str(error))}") from error
+            raise Unsupported(
+                f"NCCL cannot make {kind} buffers here: {cause(redact(str(error), os.environ))}"
+            ) from error
         return memory

@@ -2,26 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from collbench.backends.devices.facts import Facts
+
 Call = Callable[[], object]
 Mark = Any  # a moment on the device's clock
-
-
-@dataclass
-class Facts:
-    """What is known of a device before any work runs on it."""
-
-    model: str
-    memory_id: str  # ranks with the same one draw on the same memory
-    uuid: str | None = None
-    nvlink: bool | None = None
-    clique: str | None = None
-    near_cpus: set[int] = field(default_factory=set)
-    versions: dict[str, str | None] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

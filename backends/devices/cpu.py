@@ -9,7 +9,8 @@ from pathlib import Path
 
 import torch
 
-from collbench.backends.devices.base import Call, Device, Facts, Mark
+from collbench.backends.devices.base import Call, Device, Mark
+from collbench.backends.devices.facts import Facts
 
 # gloo copies some ops' buffers, up to twice over.
 _BUFFER_SHARE_OF_MEMORY = 0.3

@@ -11,7 +11,8 @@ import torch_npu
 from ClusterShell.RangeSet import RangeSet
 
 from collbench.backends.ascend_limits import A3, chip_family
-from collbench.backends.devices.base import Call, Facts, Kernel
+from collbench.backends.devices.base import Call, Kernel
+from collbench.backends.devices.facts import Facts
 from collbench.backends.devices.streams import StreamDevice
 
 _USUAL_CACHE_BYTES = 192 * 2**20  # an A2's, for a torch_npu that does not tell

@@ -17,7 +17,7 @@ class _Dispatched:
 
 
 class AllToAll(Exchange):
-    main_kernels = "(?i)nccl"
+    main_kernels = "(?i)^nccl(?!.*AllReduce)"  # which only aligns the ranks
 
     def dispatch(self) -> _Dispatched:
         comm, batch, topk = self.comm, self.batch, self.shape.topk

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from collbench.backends.comms.base import Comm
 from collbench.backends.exchanges.base import Batch, Delivery, Exchange, Unit
-from collbench.backends.exchanges.catalog import V1_RANKS_PER_NODE
+from collbench.backends.exchanges.deepep_rules import V1_RANKS_PER_NODE
 from collbench.results.moe_shape import MoeShape
 
 # A Config does not show its fields, so one with a chosen chunk takes the rest from here. Every node count that

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from collbench.backends.comms.base import Comm
 from collbench.backends.exchanges.base import Batch, Delivery, Exchange, Unit
-from collbench.backends.exchanges.catalog import V2_CLASSES
+from collbench.backends.exchanges.deepep_rules import V2_CLASSES
 from collbench.results.moe_shape import MoeShape
 
 

@@ -1,10 +1,10 @@
 """What groups say: those inside one node, and those of more than two."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from collbench.audit.evidence import Family, Trial, top_level
 from collbench.audit.references import Thresholds
+from collbench.results.grouping import grouped
 from collbench.results.records import Seat
 
 Families = Mapping[Family, list[Trial]]
@@ -57,7 +57,5 @@ def slow_groups(
 
 
 def _by_group(trials: list[Trial]) -> list[list[Trial]]:
-    groups = defaultdict(list)
-    for trial in trials:
-        groups[trial.rail, tuple(trial.row.hosts)].append(trial)
+    groups = grouped(trials, lambda trial: (trial.rail, tuple(trial.row.hosts)))
     return list(groups.values())

@@ -2,9 +2,7 @@
 
 import itertools
 import random
-import re
 import time
-from collections import defaultdict
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -16,9 +14,10 @@ from collbench.audit.groups import slow_groups, slow_inside
 from collbench.audit.matching import Matching, Pair
 from collbench.audit.pairs import Picture, Port, ports
 from collbench.audit.references import Thresholds
+from collbench.audit.roster import Roster
+from collbench.audit.traffic import cases_for
 from collbench.plans.rounds import Planner, Round
 from collbench.results.cases import Case
-from collbench.results.ops import OPS
 from collbench.results.records import FAULTS, Measurement, Seat
 
 Rows = list[Measurement]
@@ -29,9 +28,6 @@ _MOST_PAIR_ROUNDS = 6
 _MOST_LONE_ROUNDS = 8
 _FEW_NODES = 6
 _TRIES_AFTER_FAILURE = 3
-# In a large group, each rank's share of the array must still be large, within what memory holds.
-_RANKS_AT_FULL_SHARE = 32
-_MOST_GROWTH = 8
 
 
 @dataclass(frozen=True)
@@ -48,58 +44,52 @@ class AuditOptions:
 class Audit:
     def __init__(self, seats: Sequence[Seat], options: AuditOptions, thresholds: Thresholds) -> None:
         self._seats, self._options, self._thresholds = seats, options, thresholds
-        by_host: dict[str, dict[int, int]] = defaultdict(dict)
-        for seat in seats:
-            if seat.host and seat.local_rank is not None:
-                by_host[seat.host][seat.local_rank] = seat.rank
-        self._hosts = sorted(by_host, key=lambda host: (options.switches.get(host, ""), _naturally(host)))
-        self._number = {host: node for node, host in enumerate(self._hosts)}
-        self._ranks = [by_host[host] for host in self._hosts]  # node -> rail -> rank
-        self._rails = sorted({rail for ranks in self._ranks for rail in ranks})
-        self._out = {self._number[seat.host] for seat in seats if seat.problem and seat.host in self._number}
-        cliques: dict[str | None, set[int]] = defaultdict(set)
-        for seat in seats:
-            if seat.clique and seat.host:
-                cliques[seat.clique].add(self._number[seat.host])
-        self._domains = [sorted(nodes) for nodes in cliques.values() if len(nodes) > 1]
+        self._roster = Roster(seats, options.switches)
         self._trials: list[Trial] = []
         self._picture = Picture(self._trials, ports, thresholds)
         self._met: set[tuple[int, int, int]] = set()  # rail, and two nodes
-        self._dead_rails: set[int | None] = set()
         self._followed_up: set[tuple[Port, Port]] = set()
         self._tried_alone: set[Port] = set()
 
     def rounds(self) -> Planner:
         yield from self._inside_nodes()
-        if groups := [self._whole(nodes) for each in self._domains if len(nodes := self._in(each)) > 1]:
+        if groups := [
+            self._roster.whole(nodes) for each in self._roster.domains if len(nodes := self._roster.still_in(each)) > 1
+        ]:
             yield from self._twice_if_slow(Round("nodes", groups, self._cases(groups), stage=DOMAINS))
-        if len(self._in()) < 2:
+        if len(self._roster.still_in()) < 2:
             return
         yield from self._pairs()
         yield from self._after_failures()
-        self._dead_rails = {rail for rail, level in self._picture.levels.items() if not level}
+        self._roster.dead_rails = {rail for rail, level in self._picture.levels.items() if not level}
         yield from self._fabric()
         healthy = self._healthy()
         if len(healthy) > 1:
-            if len(self._rails) > 1 and not self._dead_rails:
+            if len(self._roster.rails) > 1 and not self._roster.dead_rails:
                 yield from self._all_rails(healthy)
             if self._options.gpu_rdma:
-                for round_ in self._options.gpu_rdma([self._whole(block) for block in matching.blocks(healthy, 2)]):
+                for round_ in self._options.gpu_rdma(
+                    [self._roster.whole(block) for block in matching.blocks(healthy, 2)]
+                ):
                     yield from self._run(replace(round_, setting=self._setting()))
             yield from self._soak(healthy)
 
     def _inside_nodes(self) -> Planner:
-        groups = [group for node in self._in() if len(group := self._whole([node])) > 1]
+        groups = [group for node in self._roster.still_in() if len(group := self._roster.whole([node])) > 1]
         if not groups:
             return
         round_ = Round("node", groups, self._cases(groups), stage="inside nodes")
         rows = yield from self._run(round_)
         slow = slow_inside(families(rows, self._seats), self._seats, self._thresholds, 1)
-        if doubted := [self._number[host] for host in slow]:
-            yield from self._run(replace(round_, groups=[self._whole([node]) for node in self._in(doubted)]))
+        if doubted := [self._roster.number[host] for host in slow]:
+            yield from self._run(
+                replace(round_, groups=[self._roster.whole([node]) for node in self._roster.still_in(doubted)])
+            )
         # With too few nodes to compare, a slow GPU still shows against the others in its node.
-        if self._seats[groups[0][0]].device_uuid and (nodes := self._in(doubted if len(groups) > 2 else None)):
-            members = [self._whole([node]) for node in nodes]
+        if self._seats[groups[0][0]].device_uuid and (
+            nodes := self._roster.still_in(doubted if len(groups) > 2 else None)
+        ):
+            members = [self._roster.whole([node]) for node in nodes]
             for shift in range(2):
                 pairs = [
                     [ranks[place], ranks[(place + 1) % len(ranks)]]
@@ -111,10 +101,10 @@ class Audit:
                     yield from self._run(Round("node", pairs, self._cases(pairs), stage=GPU_PAIRS))
 
     def _pairs(self) -> Planner:
-        nodes = self._in()
+        nodes = self._roster.still_in()
         if self._options.exhaustive or len(nodes) <= 4:
             for pairs in list(matching.every_pair(nodes)) * (2 if len(nodes) == 2 else 1):
-                yield from self._run_pairs(dict.fromkeys(self._rails, pairs), "2 nodes")
+                yield from self._run_pairs(dict.fromkeys(self._roster.rails, pairs), "2 nodes")
             done = _MOST_PAIR_ROUNDS - 1
         else:
             done = 0
@@ -122,7 +112,7 @@ class Audit:
 
     def _settle(self, rounds_done: int) -> Planner:
         for number in range(rounds_done, _MOST_PAIR_ROUNDS):
-            by_rail = {rail: self._next_matching(rail, number) for rail in self._rails}
+            by_rail = {rail: self._next_matching(rail, number) for rail in self._roster.rails}
             if not any(by_rail.values()):
                 break
             yield from self._run_pairs(by_rail, "2 nodes")
@@ -133,7 +123,7 @@ class Audit:
             failed = self._picture.failed_pairs().keys() - self._followed_up
             ends = {end for pair in failed for end in pair}
             by_rail = {}
-            for rail in self._rails:
+            for rail in self._roster.rails:
                 pairs = self._matching(rail)
                 pairs.match(self._having(ends, rail), self._having(self._picture.proven - self._picture.doubted, rail))
                 by_rail[rail] = pairs.pairs
@@ -146,12 +136,12 @@ class Audit:
         return Matching(lambda first, second: (rail, min(first, second), max(first, second)) in self._met)
 
     def _having(self, ends: Iterable[Port], rail: int) -> list[int]:
-        return self._in(self._number[host] for host, each in ends if each == rail)
+        return self._roster.still_in(self._roster.number[host] for host, each in ends if each == rail)
 
     def _next_matching(self, rail: int, number: int) -> list[Pair]:
         picture = self._picture
         having = partial(self._having, rail=rail)
-        nodes = [node for node in self._in() if rail in self._ranks[node]]
+        nodes = self._roster.serving(rail)
         # Among a few nodes, two that hang can spoil every pair twice. Among many, the rail is dead.
         if number > 1 and len(nodes) > _FEW_NODES and not picture.levels.get(rail):
             return []
@@ -169,7 +159,7 @@ class Audit:
                 for pair, tried in picture.odd_pairs.items()
                 if len(tried) == 1 and tried[0].rate and pair[0][1] == rail
             )
-            pairs.add((self._number[first[0]], self._number[second[0]]) for first, second in odd)
+            pairs.add((self._roster.number[first[0]], self._roster.number[second[0]]) for first, second in odd)
             if number == 2:  # healthy nodes behind one weak uplink are fast with each other
                 pairs.match(convicted, convicted)
             if number == 2 and len(nodes) <= _FEW_NODES:  # two slow nodes may have been in every pair so far
@@ -180,7 +170,12 @@ class Audit:
         size = 4
         while len(nodes := self._healthy()) > 2:
             cut = matching.blocks(nodes, size)
-            groups = [group for block in cut for rail in self._rails if len(group := self._rail(block, rail)) > 2]
+            groups = [
+                group
+                for block in cut
+                for rail in self._roster.rails
+                if len(group := self._roster.on_rail(block, rail)) > 2
+            ]
             if groups:
                 stage = f"{len(cut[0])} nodes"
                 round_ = Round("rail", groups, self._cases(groups, "alltoall"), self._setting(), stage=stage)
@@ -196,7 +191,7 @@ class Audit:
             for shuffled in (False, True):
                 nodes = self._healthy()
                 order = random.Random(0).sample(nodes, len(nodes)) if shuffled else nodes
-                by_rail = dict.fromkeys(self._rails, matching.far_pairs(order))
+                by_rail = dict.fromkeys(self._roster.rails, matching.far_pairs(order))
                 for _ in range(2):
                     trials = yield from self._run_pairs(by_rail, "far pairs")
                     if not any(0 < self._picture.share(trial) < self._thresholds.confirmed for trial in trials):
@@ -210,7 +205,7 @@ class Audit:
     def _suspects_together(self) -> Planner:
         """As the third round does, for those that only the third round convicted."""
         by_rail = {}
-        for rail in self._rails:
+        for rail in self._roster.rails:
             nodes = self._having(self._picture.convicted, rail)
             if not any((rail, *pair) in self._met for pair in itertools.combinations(nodes, 2)):
                 by_rail[rail] = list(zip(nodes[::2], nodes[1::2], strict=False))
@@ -224,43 +219,50 @@ class Audit:
             # If every pair so far crossed one weak uplink, all were evenly slow.
             short = self._picture.level < self._thresholds.link_rate * (self._options.link_gb_per_s or 0)
             if short and len(nodes := self._healthy()) > 3:
-                yield from self._run_pairs(dict.fromkeys(self._rails, [(nodes[0], nodes[1])]), ALONE)  # noqa: RUF024
+                yield from self._run_pairs(dict.fromkeys(self._roster.rails, [(nodes[0], nodes[1])]), ALONE)  # noqa: RUF024
             return
         worst = {pair[0][1]: pair for pair in sorted(links, key=lambda pair: -links[pair][0].rate)}
-        by_rail = {rail: [(self._number[first[0]], self._number[second[0]])] for rail, (first, second) in worst.items()}
+        by_rail = {
+            rail: [(self._roster.number[first[0]], self._roster.number[second[0]])]
+            for rail, (first, second) in worst.items()
+        }
         yield from self._run_pairs(by_rail, ALONE)
         if not self._picture.fast_alone(self._picture.slow_links()):
             return
         for _ in range(_MOST_LONE_ROUNDS):
             due = {port[1]: port for port in sorted(self._picture.convicted.keys() - self._tried_alone)}
-            partners = {rail: host for host, rail in sorted(self._picture.proven) if self._in([self._number[host]])}
+            partners = {
+                rail: host
+                for host, rail in sorted(self._picture.proven)
+                if self._roster.still_in([self._roster.number[host]])
+            }
             if not due.keys() & partners.keys():
                 break
             self._tried_alone.update(due.values())
             by_rail = {
-                rail: [(self._number[due[rail][0]], self._number[partners[rail]])]
+                rail: [(self._roster.number[due[rail][0]], self._roster.number[partners[rail]])]
                 for rail in due.keys() & partners.keys()
             }
             yield from self._run_pairs(by_rail, ALONE)
 
     def _all_rails(self, nodes: list[int]) -> Planner:
-        first, second = (self._whole([node]) for node in nodes[:2])
+        first, second = (self._roster.whole([node]) for node in nodes[:2])
         pairs = [list(pair) for pair in zip(first, second[1:] + second[:1], strict=False)]
-        small = [Case("all_reduce", "float32", SMALLEST_JUDGED_BYTES, "sum", in_place=True)]
+        small = cases_for(pairs, SMALLEST_JUDGED_BYTES)
         rows = yield from self._run(Round("nodes", pairs, small, self._setting(), stage=CROSS_RAIL))
         if all(row.status == "ok" for row in rows):
-            groups = [self._whole(self._in(nodes))]
+            groups = [self._roster.whole(self._roster.still_in(nodes))]
             yield from self._run(Round("nodes", groups, self._cases(groups), self._setting(), stage="all ranks"))
 
     def _soak(self, nodes: list[int]) -> Planner:
         deadline = time.monotonic() + self._options.duration_seconds
         for turn in itertools.count():
-            if time.monotonic() >= deadline or len(nodes := self._in(nodes)) < 2:
+            if time.monotonic() >= deadline or len(nodes := self._roster.still_in(nodes)) < 2:
                 break
             # In turn among neighbours, so that a fault which comes and goes meets several partners.
             schedules = (list(matching.every_pair(block)) for block in matching.blocks(nodes, 4))
             pairs = [pair for schedule in schedules for pair in schedule[turn % len(schedule)]]
-            if not (yield from self._run(self._pair_round(dict.fromkeys(self._rails, pairs), SOAK))):
+            if not (yield from self._run(self._pair_round(dict.fromkeys(self._roster.rails, pairs), SOAK))):
                 break
 
     def _twice_if_slow(self, round_: Round) -> Step:
@@ -282,45 +284,25 @@ class Audit:
 
     def _pair_round(self, by_rail: Mapping[Any, list[Pair]], stage: str) -> Round:
         groups = [
-            group for rail, pairs in by_rail.items() for pair in pairs if len(group := self._rail(pair, rail)) == 2
+            group
+            for rail, pairs in by_rail.items()
+            for pair in pairs
+            if len(group := self._roster.on_rail(pair, rail)) == 2
         ]
         return Round("rail", groups, self._cases(groups), self._setting(), stage=stage)
 
     def _run(self, round_: Round) -> Step:
         """A node that dies, hangs by itself or cannot be reached is left out from here on."""
         rows = (yield round_) if round_.groups else []
-        culprits = (self._seats[rank].host for row in rows for rank in row.suspects or ())
-        self._out.update(self._number[host] for host in culprits if host in self._number)
+        self._roster.leave_out(rank for row in rows for rank in row.suspects or ())
         return rows
 
     def _cases(self, groups: list[list[int]], *more_ops: str) -> list[Case]:
-        sizes = {len(group) for group in groups} or {1}
-        asked = self._options.size_bytes * min(_MOST_GROWTH, max(1, max(sizes) // _RANKS_AT_FULL_SHARE))
-        cases = [Case("all_reduce", "float32", asked, "sum", in_place=True)]
-        # One size must suit both the usual block and the last, which is longer.
-        shares = min(sizes) * max(sizes) if len(sizes) > 1 else max(sizes)
-        fitted = ((op, OPS[op].size_for(asked, "float32", shares)) for op in more_ops if len(sizes) <= 2)
-        return cases + [Case(op, "float32", size, in_place=False) for op, size in fitted if size]
+        return cases_for(groups, self._options.size_bytes, *more_ops)
 
     def _setting(self) -> dict[str, str] | None:
-        return self._options.through_nics if self._domains else None
-
-    def _in(self, nodes: Iterable[int] | None = None) -> list[int]:
-        return sorted(set(range(len(self._hosts)) if nodes is None else nodes) - self._out)
+        return self._options.through_nics if self._roster.domains else None
 
     def _healthy(self) -> list[int]:
         unproven = self._picture.convicted.keys() | self._picture.undecided
-        return sorted(set(self._in()) - {self._number[host] for host, _ in unproven})
-
-    def _whole(self, nodes: Iterable[int]) -> list[int]:
-        return [rank for node in nodes for _, rank in sorted(self._ranks[node].items())]
-
-    def _rail(self, nodes: Iterable[int], rail: int | None) -> list[int]:
-        if rail in self._dead_rails:
-            return []
-        return [self._ranks[node][rail] for node in nodes if rail in self._ranks[node] and node not in self._out]
-
-
-def _naturally(name: str) -> list[tuple[str, int]]:
-    """node2 before node10."""
-    return [(text, int(digits or 0)) for text, digits in re.findall(r"(\D*)(\d*)", name)]
+        return sorted(set(self._roster.still_in()) - {self._roster.number[host] for host, _ in unproven})

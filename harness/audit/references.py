@@ -54,9 +54,9 @@ class References:
 
     @classmethod
     def stored_in(cls, info: RunInfo) -> "References":
-        stored = info.verdict or {}
-        thresholds = Thresholds.of(stored.get("thresholds", {}), "the stored verdict")
-        return cls(stored.get("link_gb_per_s"), stored.get("baseline", {}), thresholds)
+        if not (stored := info.verdict):
+            return cls()
+        return cls(stored.link_gb_per_s, stored.baseline, Thresholds.of(stored.thresholds, "the stored verdict"))
 
 
 def link_rate_of_nics(info: RunInfo) -> float | None:

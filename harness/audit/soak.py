@@ -2,26 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 from collbench.audit.endpoints import rate
 from collbench.audit.evidence import Trial
 from collbench.audit.references import Thresholds
-from collbench.results.findings import Finding
+from collbench.results.findings import Finding, Interval
 from collbench.results.naming import counted, host_list
 
 
-def worst_interval(trials: list[Trial]) -> dict[str, Any] | None:
+def worst_interval(trials: list[Trial]) -> Interval | None:
     if not trials:
         return None
     worst = min(trials, key=lambda trial: trial.rate)
-    return {
-        "ended": worst.row.ended,
-        "hosts": worst.row.hosts,
-        "local_rank": worst.rail,
-        "busbw_gb_per_s": worst.row.busbw_gb_per_s,
-        "intervals": len({trial.row.round for trial in trials}),
-    }
+    intervals = len({trial.row.round for trial in trials})
+    return Interval(worst.row.ended, worst.row.hosts, worst.rail, worst.row.busbw_gb_per_s, intervals)
 
 
 def dips(trials: list[Trial], levels: Mapping[int | None, float], thresholds: Thresholds) -> Iterator[Finding]:

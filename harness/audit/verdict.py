@@ -2,21 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import asdict, replace
-from typing import Any
 
 from collbench.audit import endpoints, fabric, levels, soak
 from collbench.audit.evidence import CROSS_RAIL, DOMAINS, GPU_PAIRS, GPU_RDMA, SOAK, families
 from collbench.audit.groups import Families
 from collbench.audit.pairs import Picture, ports
 from collbench.audit.references import References, Thresholds
-from collbench.results.findings import Finding
+from collbench.results.findings import Finding, Verdict
 from collbench.results.journal import Run
 from collbench.results.naming import host_list, some
 from collbench.results.records import FAULTS
-
-Verdict = dict[str, Any]
-
-EXIT_CODES = {"pass": 0, "fail": 1, "inconclusive": 3}
 
 
 def judged_families(run: Run) -> Families:
@@ -67,7 +62,7 @@ def judge(run: Run, references: References) -> Verdict:
     ]
     findings += soak.dips(soaked, next((picture.levels for picture in pictures.values()), {}), limits)
     findings += _unexplained_faults(run, findings)
-    findings = _with_host_checks(findings, [Finding(**stored) for stored in info.host_findings])
+    findings = _with_host_checks(findings, info.host_findings)
 
     unsettled = endpoints.unsettled(pictures, crowded) - blamed
     doubts += _doubts(run, references, held, unsettled, len(hosts))
@@ -75,20 +70,20 @@ def judge(run: Run, references: References) -> Verdict:
     bad = {host for finding in faults if finding.kind in ("node", "nic") for host in finding.hosts}
     tried = {host for trials in found.values() for trial in trials if trial.rate for host in trial.row.hosts}
     shared = {host for finding in faults if finding.kind in ("link", "cluster") for host in finding.hosts}
-    return {
-        "verdict": "fail" if faults else "inconclusive" if doubts else "pass",
-        "rounds": len({row.round for row in rows} - {None}),
-        "findings": [asdict(finding) for finding in sorted(findings, key=lambda finding: finding.severity)],
-        "doubts": doubts,
-        "not_covered": list(_not_covered(run, pictures, len(hosts))),
-        "held_to": list(dict.fromkeys(map(str, held))),
-        "worst_interval": soak.worst_interval(soaked),
-        "good_hosts": host_list(tried - bad - unsettled - shared),
-        "bad_hosts": host_list(bad),
-        "link_gb_per_s": references.link_gb_per_s,
-        "baseline": references.baseline,
-        "thresholds": asdict(limits),
-    }
+    return Verdict(
+        verdict="fail" if faults else "inconclusive" if doubts else "pass",
+        rounds=len({row.round for row in rows} - {None}),
+        findings=sorted(findings, key=lambda finding: finding.severity),
+        doubts=doubts,
+        not_covered=list(_not_covered(run, pictures, len(hosts))),
+        held_to=list(dict.fromkeys(map(str, held))),
+        worst_interval=soak.worst_interval(soaked),
+        good_hosts=host_list(tried - bad - unsettled - shared),
+        bad_hosts=host_list(bad),
+        link_gb_per_s=references.link_gb_per_s,
+        baseline=references.baseline,
+        thresholds=asdict(limits),
+    )
 
 
 def _one_for_each_node(findings: list[Finding]) -> list[Finding]:
@@ -149,6 +144,9 @@ def _not_covered(run: Run, pictures: fabric.Pictures, hosts: int) -> Iterator[st
         yield f"{possible - len(tried):,} of {possible:,} node pairs ({1 - len(tried) / possible:.0%}) were never tried"
     if hosts > 1 and not any(row.stage == GPU_RDMA and row.status != "skipped" for row in run.measurements):
         yield "GPU-initiated RDMA, which needs DeepEP"
+    skipped = {row.stage: row for row in run.measurements if row.status == "skipped" and row.stage != GPU_RDMA}
+    for stage, row in skipped.items():
+        yield f"{row.op} in {f'the stage {stage!r}' if stage else row.group}, which was skipped: {row.reason}"
     if not any(row.stage == SOAK for row in run.measurements):
         yield "faults that come and go, which need --duration"
     reports = [host.report for host in run.info.hosts.values() if host.report]

@@ -7,8 +7,8 @@ from pathlib import Path
 import click
 
 from collbench.cli.config import config_option
-from collbench.cli.options import json_option
-from collbench.cli.regress import SHARE, least_change_option
+from collbench.cli.options import json_option, least_change_option
+from collbench.cli.values import PATH, SHARE
 from collbench.results.history.comparison import Change, Comparison, compare
 from collbench.results.series import describe
 from collbench.results.terminal import figure, print_json, print_table, say, tell
@@ -23,8 +23,8 @@ _SPREADS = {
 
 
 @click.command("compare")
-@click.argument("a", type=click.Path(path_type=Path))
-@click.argument("b", type=click.Path(path_type=Path))
+@click.argument("a", type=PATH)
+@click.argument("b", type=PATH)
 @least_change_option
 @click.option("--spread", type=SHARE, help="The standard deviation between launches, where it is known.")
 @json_option

@@ -8,7 +8,9 @@ from typing import Any
 import click
 
 from collbench.cli.main import COMMANDS, load_command
+from collbench.cli.values import PATH
 from collbench.results.errors import UsageError
+from collbench.results.files import read_limited
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -20,13 +22,7 @@ _LARGEST_FILE_BYTES = 2**20
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        with path.open("rb") as file:
-            data = file.read(_LARGEST_FILE_BYTES + 1)
-        if len(data) > _LARGEST_FILE_BYTES:
-            raise UsageError(f"{path} is past the limit of 1 MiB for a TOML file")
-        return tomllib.loads(data.decode("utf-8-sig"))
-    except OSError as error:
-        raise UsageError(f"cannot read {path}: {error.strerror}") from error
+        return tomllib.loads(read_limited(path, _LARGEST_FILE_BYTES, "a TOML file").decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise UsageError(f"{path} is not UTF-8, which TOML requires: save it as UTF-8") from error
     except (ValueError, RecursionError) as error:
@@ -71,7 +67,7 @@ def _as_typed(path: Path, key: str, value: Any) -> str:
 
 config_option = click.option(
     "--config",
-    type=click.Path(path_type=Path),
+    type=PATH,
     callback=_apply,
     is_eager=True,
     expose_value=False,

@@ -8,11 +8,13 @@ import click
 from collbench.audit.references import References
 from collbench.audit.verdict import judge
 from collbench.cli.config import config_option
-from collbench.cli.judge import reference_options, with_given
-from collbench.cli.regress import least_change_option
+from collbench.cli.options import least_change_option
+from collbench.cli.references import reference_options, with_given
+from collbench.cli.values import PATH
 from collbench.results.dashboard.build import render_page
 from collbench.results.exporters import encoded
 from collbench.results.files import replace_file
+from collbench.results.findings import Verdict
 from collbench.results.history.check import check_history
 from collbench.results.history.table import read_history
 from collbench.results.journal import Run
@@ -22,8 +24,8 @@ _PAGE = "dashboard.html"
 
 
 @click.command("dashboard")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
-@click.option("--out", "-o", type=click.Path(path_type=Path), help=f"The page's file.  [default: DIR/{_PAGE}]")
+@click.argument("folder", metavar="DIR", type=PATH)
+@click.option("--out", "-o", type=PATH, help=f"The page's file.  [default: DIR/{_PAGE}]")
 @reference_options
 @least_change_option
 @config_option
@@ -34,7 +36,7 @@ def command(folder: Path, out: Path | None, min_change: float, **references: Any
     """
     history = read_history(folder)
 
-    def verdict_on(run: Run) -> dict[str, Any] | None:
+    def verdict_on(run: Run) -> Verdict | None:
         if not any(references.values()):
             return run.info.verdict
         return judge(run, with_given(References.stored_in(run.info), references))

@@ -37,7 +37,9 @@ def command(**given: Any) -> None:
         launch(options.job_options(given | {"backend": "gloo"}), HostChecks(), options.as_settings(given))
     # A wedged GPU can hang its driver's calls.
     reports = {socket.gethostname(): in_child(inspect_host, "checking this host", given["timeout_seconds"])}
-    raise SystemExit(_present(reports, host_findings(reports), given["json"]))
+    findings = host_findings(reports)
+    _present(reports, findings, given["json"])
+    raise SystemExit(_exit_code(findings))
 
 
 class HostChecks(Mission):
@@ -55,7 +57,7 @@ class HostChecks(Mission):
             if found := next((each for each in heard if "report" in each), None):
                 host = run.info.hosts.setdefault(name, Host(versions={}, environment={}, rdma_nics=[]))
                 host.report, host.switch = found["report"], found["switch"]
-        run.info.host_findings = [asdict(finding) for finding in host_findings(_reports(run))]
+        run.info.host_findings = host_findings(_reports(run))
 
     def planner(self, run: Run, warn: Callable[[str], None]) -> Planner:
         return self.in_turn([])
@@ -64,10 +66,10 @@ class HostChecks(Mission):
         _present(_reports(run), self._findings(run), as_json)
 
     def exit_code(self, run: Run) -> int:
-        return int(any(finding.severity == "fault" for finding in self._findings(run)))
+        return _exit_code(self._findings(run))
 
     def _findings(self, run: Run) -> list[Finding]:
-        return [*dropped_out([], run.info.seats), *(Finding(**stored) for stored in run.info.host_findings)]
+        return [*dropped_out([], run.info.seats), *run.info.host_findings]
 
 
 def _launched() -> Identity | None:
@@ -82,9 +84,12 @@ def _reports(run: Run) -> dict[str, Any]:
     return {name: host.report for name, host in run.info.hosts.items() if host.report}
 
 
-def _present(reports: dict[str, Any], findings: list[Finding], as_json: bool) -> int:
+def _present(reports: dict[str, Any], findings: list[Finding], as_json: bool) -> None:
     if as_json:
         print_json({"hosts": reports, "findings": [asdict(finding) for finding in findings]})
     else:
         print_hosts(reports, findings)
+
+
+def _exit_code(findings: list[Finding]) -> int:
     return int(any(finding.severity == "fault" for finding in findings))

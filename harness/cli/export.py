@@ -6,14 +6,15 @@ from pathlib import Path
 import click
 
 from collbench.cli.config import config_option
+from collbench.cli.values import PATH
 from collbench.results.errors import UsageError
 from collbench.results.exporters import FORMATS, export
 from collbench.results.files import replace_file
-from collbench.results.journal import read_run
+from collbench.results.reader import read_run
 
 
 @click.command("export")
-@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("run", type=PATH)
 @click.option("--format", "name", type=click.Choice(list(FORMATS)), help="[default: by the suffix of --out, or csv]")
 @click.option("--out", "-o", type=click.Path(dir_okay=False, path_type=Path), help="[default: standard output]")
 @config_option

@@ -1,7 +1,7 @@
 """collbench import"""
 
 import sys
-from datetime import datetime, timezone
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -13,13 +13,14 @@ from collbench.cli.config import config_option
 from collbench.cli.options import as_settings, json_option
 from collbench.cli.values import Names
 from collbench.results.errors import UsageError
-from collbench.results.importers.launches import MOST_RANKS, PROGRAM_OPS
+from collbench.results.importers.launches import PROGRAM_OPS
 from collbench.results.importers.rows import Interpreter
 from collbench.results.importers.runs import Imported, Placement, import_runs
 from collbench.results.importers.sources import find_sources
-from collbench.results.journal import read_run
 from collbench.results.naming import counted
-from collbench.results.report import print_run
+from collbench.results.reader import read_run
+from collbench.results.records import LARGEST_WORLD
+from collbench.results.reports.run import print_run
 from collbench.results.terminal import print_json, say, tell
 
 _DAY_AND_TIME = [f"%Y-%m-%d{gap}%H:%M{rest}" for gap in "T " for rest in ("", ":%S", ":%S%z", ":%S.%f", ":%S.%f%z")]
@@ -28,7 +29,7 @@ _DAY_AND_TIME = [f"%Y-%m-%d{gap}%H:%M{rest}" for gap in "T " for rest in ("", ":
 @click.command("import")
 @click.argument("files", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
 @click.option("--op", type=Names(PROGRAM_OPS), metavar="OP", help="The op of logs that do not settle it themselves.")
-@click.option("--ranks", type=click.IntRange(1, MOST_RANKS), help="The rank count of logs that list no devices.")
+@click.option("--ranks", type=click.IntRange(1, LARGEST_WORLD), help="The rank count of logs that list no devices.")
 @click.option(
     "--date",
     type=click.DateTime(["%Y-%m-%d", "%Y%m%d", *_DAY_AND_TIME]),
@@ -59,8 +60,6 @@ def command(files: tuple[Path, ...], date: datetime | None, json: bool, **given:
     op, *others = given["op"] or [None]
     if others:
         raise UsageError("--op takes one op: import the logs of each op apart")
-    if date:
-        date = date.replace(tzinfo=date.tzinfo or timezone.utc).astimezone(timezone.utc)
     interpreter = Interpreter(op, given["ranks"], _observe)
     placement = Placement(given["out"], date, given["each"], given["together"])
     about = {

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from collbench.backends.catalog import BACKENDS
-from collbench.cli.values import COUNT, Number, seconds
+from collbench.cli.values import COUNT, SHARE, Number, seconds
 from collbench.execution.options import JobOptions
 from collbench.launchers.presets import MEGATRON_ORDER, PRESETS
 from collbench.measure.method import MODES, Method
@@ -36,6 +36,13 @@ def pick(kind: type[Options], given: dict[str, Any]) -> Options:
 
 
 json_option = click.option("--json", is_flag=True, help="Print one JSON document in place of tables.")
+least_change_option = click.option(
+    "--min-change",
+    type=SHARE,
+    default="2%",
+    show_default=True,
+    help="A smaller change is none, however sure.",
+)
 
 layout_options = together(
     click.option("--tp", type=COUNT, help="Tensor parallel size."),

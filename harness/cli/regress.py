@@ -5,27 +5,18 @@ from pathlib import Path
 import click
 
 from collbench.cli.config import config_option
-from collbench.cli.options import json_option
-from collbench.cli.values import Number
+from collbench.cli.options import json_option, least_change_option
+from collbench.cli.values import PATH
 from collbench.results.errors import UsageError
 from collbench.results.history.accepted import accept
-from collbench.results.history.check import LEAST_CHANGE, Check, check_history
+from collbench.results.history.check import Check, check_history
 from collbench.results.history.folding import Line
 from collbench.results.history.table import read_history
 from collbench.results.terminal import print_json, say, tell
 
-SHARE = Number("fraction", 0, 10, {"%": 0.01})
-least_change_option = click.option(
-    "--min-change",
-    type=SHARE,
-    default=f"{LEAST_CHANGE:.0%}",
-    show_default=True,
-    help="A smaller change is none, however sure.",
-)
-
 
 @click.command("regress")
-@click.argument("folder", metavar="DIR", type=click.Path(path_type=Path))
+@click.argument("folder", metavar="DIR", type=PATH)
 @least_change_option
 @click.option("--accept", "names", metavar="ID,...", help="Acknowledge these lines of the report, or all.")
 @click.option("--note", help="Why they are accepted; stored with them.")

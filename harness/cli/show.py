@@ -6,13 +6,14 @@ import click
 
 from collbench.cli.config import config_option
 from collbench.cli.options import json_option
-from collbench.results.journal import read_run
-from collbench.results.report import print_run
+from collbench.cli.values import PATH
+from collbench.results.reader import read_run
+from collbench.results.reports.run import print_run
 from collbench.results.terminal import print_json
 
 
 @click.command("show")
-@click.argument("run", type=click.Path(path_type=Path))
+@click.argument("run", type=PATH)
 @click.option("--each-group", is_flag=True, help="A table for every group, in place of the median and the slowest.")
 @json_option
 @config_option

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 import click
@@ -10,6 +11,7 @@ from collbench.results.errors import UsageError
 from collbench.results.units import parse_rate, parse_size
 
 COUNT = click.IntRange(min=1)
+PATH = click.Path(path_type=Path)
 
 
 class _Value(click.ParamType):  # type: ignore[type-arg]
@@ -97,3 +99,6 @@ class Number(_Value):
 
 def seconds(lowest: float) -> Number:
     return Number("seconds", lowest, 7 * 24 * 3600, {"ms": 1e-3, "s": 1, "m": 60, "h": 3600})
+
+
+SHARE = Number("fraction", 0, 10, {"%": 0.01})

@@ -18,7 +18,8 @@ from collbench.backends.devices.base import Accelerator
 from collbench.hosts.counters import read_counters
 from collbench.launchers.binding import bind_cpus
 from collbench.launchers.channel import Message
-from collbench.launchers.rendezvous import Address, broadcast_through_mpi, store_client
+from collbench.launchers.listeners import Address, store_client
+from collbench.launchers.rendezvous import broadcast_through_mpi
 from collbench.launchers.worker import Port
 from collbench.measure.calibration import calibrate
 from collbench.measure.method import Method
@@ -27,7 +28,7 @@ from collbench.measure.timing import Timer
 from collbench.results.cases import Case
 from collbench.results.errors import Unsupported
 from collbench.results.naming import spans
-from collbench.results.privacy import storable
+from collbench.results.privacy import redact, storable
 from collbench.workloads.base import Step
 from collbench.workloads.catalog import steps_for
 from collbench.workloads.pool import Pool
@@ -173,7 +174,7 @@ class Bench:
             self._timer.keep_sending(released=self._port.task_is_waiting)
 
     def explain(self, error: Exception) -> Message:
-        text, kind = str(error), self._kind or Library
+        text, kind = redact(str(error), os.environ), self._kind or Library
         return {
             "error": cause(text) or type(error).__name__,
             "unsupported": isinstance(error, Unsupported) or any(words in text for words in kind.unsupported_words),

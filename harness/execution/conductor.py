@@ -5,7 +5,6 @@ import signal
 import traceback
 from collections import defaultdict
 from contextlib import suppress
-from dataclasses import asdict
 
 from collbench.backends.catalog import BACKENDS
 from collbench.execution.advice import warnings_for
@@ -19,7 +18,8 @@ from collbench.execution.workforce import Workforce
 from collbench.hosts.counters import counter_findings
 from collbench.launchers.hub import Hub
 from collbench.launchers.identity import Identity
-from collbench.launchers.rendezvous import allow_connections, serve_store, stays_on_loopback
+from collbench.launchers.listeners import allow_connections, serve_store
+from collbench.launchers.rendezvous import stays_on_loopback
 from collbench.plans.rounds import Round
 from collbench.results.curves import calibrate
 from collbench.results.errors import CollbenchError
@@ -105,7 +105,7 @@ class Conductor:
                 round_ = None
             if stage and not (round_ and round_.stage == stage):
                 before, counters = counters, await self._workforce.read_counters()
-                info.host_findings += map(asdict, counter_findings(before, counters, f"the stage '{stage}'"))
+                info.host_findings += counter_findings(before, counters, f"the stage '{stage}'")
 
     async def _conclude(self) -> None:
         info = self._info

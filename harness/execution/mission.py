@@ -8,7 +8,7 @@ from collbench.backends.catalog import Backend
 from collbench.plans.rounds import Planner, Round
 from collbench.results.journal import Run
 from collbench.results.records import FAULTS
-from collbench.results.report import print_run
+from collbench.results.reports.run import print_run
 from collbench.results.terminal import print_json
 
 

@@ -9,6 +9,7 @@ from dataclasses import asdict
 from collbench.backends.catalog import Backend
 from collbench.execution.options import JobOptions
 from collbench.execution.seating import device_index, mark_sharing
+from collbench.execution.sharing import Sharing
 from collbench.launchers.channel import GRACE_SECONDS, Message
 from collbench.launchers.deadlines import Fault, perform
 from collbench.launchers.hub import Hub
@@ -34,18 +35,16 @@ class Workforce:
         self.budgets: dict[int, int] = {}  # the bytes that each rank's buffers may take
         self._journal, self._store_port, self._loopback = journal, store_port, loopback
         self._running: set[int] = set()
-        self._mps_folders: dict[int, str] = {}
-        self._setting: Message = {}
-        self._special = self._used_once = False
+        self._round = Round("", [], [])
         self._spoiled_by: set[int] = set()  # the ranks whose fault ended a library that cannot be restarted
         self._nodes = {seat.host: seat.rank for seat in self.seats}
-        self._sharers = self._expected_to_share()
+        self._sharing = Sharing(hub, self.seats, bool(options.share_device) and backend.can_share_device)
 
     async def start(self) -> None:
         """Opens every rank's device. A rank that cannot is out of the run."""
         if self.hub.lost and not self.backend.restartable:
             raise CollbenchError(f"{self.backend.name} needs every rank, and {'; '.join(self.hub.losses())}")
-        await self._start_mps()
+        await self._sharing.start_mps()
         ranks = sorted(self.hub.greetings)
         opened, faults = {}, []
         outcomes = await asyncio.gather(*(self._open([rank]) for rank in ranks), return_exceptions=True)
@@ -69,11 +68,10 @@ class Workforce:
 
     async def adopt(self, round_: Round) -> None:
         """Ends the workers that do not suit the round. Each is started again when a group needs it."""
-        changed = (round_.setting or {}) != self._setting.get("setting", {})
-        if self.backend.restartable and (changed or round_.fresh_workers or self._used_once):
+        previous, self._round = self._round, round_
+        changed = (round_.setting or {}) != (previous.setting or {})
+        if self.backend.restartable and (changed or round_.fresh_workers or previous.fresh_workers):
             await self.stop(set(self._running))
-        self._special, self._used_once = bool(round_.setting or round_.fresh_workers), round_.fresh_workers
-        self._setting = {"setting": round_.setting or {}, "op": round_.cases[0].op}
 
     async def read_counters(self) -> dict[str, Message]:
         """Each host's port counters, through one of its workers. A host that cannot tell is left out."""
@@ -92,7 +90,7 @@ class Workforce:
         if self._spoiled_by:
             where = name_ranks(self._spoiled_by, self.hub.hosts)
             raise Fault("skipped", f"{self.backend.name} cannot be restarted after the fault in the group of {where}")
-        if self._special and not self.backend.restartable:
+        if self._round.has_own_workers and not self.backend.restartable:
             raise Fault("skipped", f"{self.backend.name} cannot be restarted with another setting")
         if missing := [rank for rank in ranks if rank not in self._running]:
             await self._open(missing)
@@ -101,13 +99,13 @@ class Workforce:
         """Ends these workers, and returns all that were ended."""
         if not self.backend.restartable:
             # Out of use, but alive: mpirun may end the job when one dies, and the results are not yet written.
-            self._spoiled_by = self._spoiled_by or (set() if self._special else ranks)
+            self._spoiled_by = self._spoiled_by or (set() if self._round.has_own_workers else ranks)
             return set(self._running)
-        if self._mps_folders:
+        if self._sharing.mps_folders:
             # A client killed in mid-kernel breaks the MPS server for all the others.
-            ranks = ranks | self._mps_folders.keys()
+            ranks = ranks | self._sharing.mps_folders.keys()
         await self.stop(ranks)
-        await self._start_mps()
+        await self._sharing.start_mps()
         return ranks
 
     async def stop(self, ranks: set[int]) -> None:
@@ -142,29 +140,9 @@ class Workforce:
                 "device_index": device_index(self.seats[rank]),
                 "debug": self.options.debug,
                 "loopback": self._loopback,
-                "shared_device": rank in self._sharers,
-                "mps_folder": self._mps_folders.get(rank),
-                **self._setting,
+                "shared_device": rank in self._sharing,
+                "mps_folder": self._sharing.mps_folders.get(rank),
+                "setting": self._round.setting or {},
+                "op": next((case.op for case in self._round.cases), None),
             },
         }
-
-    def _expected_to_share(self) -> dict[int, tuple[str, str]]:
-        """The ranks that will meet another on their GPU, each with its host and its view of the GPUs."""
-        if not (self.options.share_device and self.backend.can_share_device):
-            return {}
-        views = {
-            rank: (greeting["host"], greeting["visible"])
-            for rank, greeting in self.hub.greetings.items()
-            if greeting["survey"]["devices"]
-        }
-        places = Counter((view, device_index(self.seats[rank])) for rank, view in views.items())
-        crowded = {view for (view, _), count in places.items() if count > 1}
-        return {rank: view for rank, view in views.items() if view in crowded}
-
-    async def _start_mps(self) -> None:
-        """One daemon for each host and view, under the first supervisor there."""
-        views = {rank: view for rank, view in sorted(self._sharers.items()) if rank not in self.hub.lost}
-        owners = {view: rank for rank, view in reversed(views.items())}
-        answers = await self.hub.poll(list(owners.values()), {"do": "start_mps"}, 4 * GRACE_SECONDS)
-        folders = {rank: answers[owners[view]].get("folder") for rank, view in views.items()}
-        self._mps_folders = {rank: folder for rank, folder in folders.items() if folder}

@@ -1,21 +1,15 @@
 """The host's NVIDIA GPUs, through NVML alone: CUDA would not survive a fork."""
 
-import ctypes
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
 
 import pynvml
 
+from collbench.backends.devices.nvml import fabric_info, query
 from collbench.hosts.pci import PciDevice, pci_device
 from collbench.hosts.system import System
-
-
-def query(function: Callable[..., Any], *arguments: Any) -> Any:
-    """None for what this GPU, driver or container does not offer."""
-    with suppress(pynvml.NVMLError):
-        return function(*arguments)
 
 
 @dataclass(frozen=True)
@@ -30,10 +24,7 @@ class Gpu:
         return query(function, self.handle, *arguments)
 
     def fabric(self) -> Any:
-        """All zero where there is no NVLink fabric."""
-        info = pynvml.c_nvmlGpuFabricInfoV_t()
-        self.ask(pynvml.nvmlDeviceGetGpuFabricInfoV, ctypes.byref(info))
-        return info
+        return fabric_info(self.handle)
 
     def __str__(self) -> str:
         return f"GPU {self.index}"

@@ -4,7 +4,7 @@ import os
 import re
 
 from collbench.hosts.system import System, read
-from collbench.results.privacy import redact, storable
+from collbench.results.privacy import storable
 
 
 def settings_in_force(system: System) -> dict[str, str]:
@@ -14,7 +14,7 @@ def settings_in_force(system: System) -> dict[str, str]:
     for name in (own_file, "/etc/nccl.conf"):
         for key, value in re.findall(r"^(\w+)=(.*)", read(system.path(name)) or "", re.MULTILINE):
             settings.setdefault(key, value.strip())
-    return {name: redact(value, settings) for name, value in storable(settings).items()}
+    return storable(settings)
 
 
 def hca_allows(setting: str, device: str, port: int | None) -> bool:

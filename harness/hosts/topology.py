@@ -1,15 +1,18 @@
 """Which leaf switch or block each host is in, as Slurm knows it."""
 
 import math
+import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
 from collbench.results.errors import UsageError
+from collbench.results.files import read_limited
 
-LONGEST_TEXT = 2**23
+LARGEST_FILE_BYTES = 2**23
 MOST_HOSTS = 2**18
 _KEYS = ("switchname", "switches", "nodes", "linkspeed", "blockname", "blocksizes")
 _PAIR = re.compile(r'\s*(\w{1,32})\s*=\s*(?:"([^"]*)"|([^\s"]*))(?=\s|\Z)')
@@ -19,10 +22,25 @@ _HOSTS = re.compile(rf"(?:[\w.-]|{_RANGES})+", re.ASCII)
 _LONGEST_NAME = 255
 
 
+def read_topology(path: Path) -> dict[str, str]:
+    text = read_limited(path, LARGEST_FILE_BYTES, "a topology.conf").decode("utf-8-sig", "replace")
+    try:
+        return switches_from_conf(text)
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from error
+
+
+def site_topology(warn: Callable[[str], None]) -> dict[str, str]:
+    path = Path(os.environ.get("SLURM_CONF") or "/etc/slurm/slurm.conf").with_name("topology.conf")
+    try:
+        return read_topology(path) if "SLURM_JOB_ID" in os.environ and os.access(path, os.R_OK) else {}
+    except UsageError as error:
+        warn(f"the switches are unknown: {error}")
+        return {}
+
+
 def switches_from_conf(text: str) -> dict[str, str]:
     """A host on several leaves, as in a fabric of rails, gets their names joined by commas."""
-    if len(text) > LONGEST_TEXT:
-        raise UsageError("topology.conf is past the limit of 8 MiB")
     leaves: dict[str, list[str]] = defaultdict(list)
     room = MOST_HOSTS
     for number, line in _lines(text):
@@ -55,7 +73,7 @@ def switch_from_environment(environ: Mapping[str, str]) -> str | None:
 def _lines(text: str) -> Iterator[tuple[int, str]]:
     """Without comments, and joined where they end in a backslash."""
     parts: list[str] = []
-    for number, raw in enumerate([*text.removeprefix("\ufeff").splitlines(), ""], 1):
+    for number, raw in enumerate([*text.splitlines(), ""], 1):
         line = raw.partition("#")[0].rstrip()
         parts.append(line.removesuffix("\\"))
         if not line.endswith("\\"):

@@ -1,9 +1,11 @@
 """A MoE model's shape, from a preset or a Hugging Face config.json."""
 
 import json
+import os
 from pathlib import Path
 
 from collbench.results.errors import UsageError
+from collbench.results.files import read_limited
 
 Model = dict[str, int]
 
@@ -24,15 +26,11 @@ _LARGEST_CONFIG_BYTES = 16 * 2**20
 def read_model(name: str) -> Model:
     if name.lower() in PRESETS:
         return PRESETS[name.lower()]
-    path = Path(name) / "config.json" if Path(name).is_dir() else Path(name)
+    path = Path(name) / "config.json" if os.path.isdir(name) else Path(name)  # noqa: PTH112 - never raises
+    if not os.path.lexists(path):
+        raise UsageError(f"{name} is not one of {', '.join(PRESETS)}, and there is no file {path}")
     try:
-        with path.open("rb") as file:
-            data = file.read(_LARGEST_CONFIG_BYTES + 1)
-        if len(data) > _LARGEST_CONFIG_BYTES:
-            raise UsageError(f"{path} is past the limit of 16 MiB for a config.json")
-        config = json.loads(data)
-    except OSError as error:
-        raise UsageError(f"{name} is not one of {', '.join(PRESETS)}, and as a file: {error.strerror}") from error
+        config = json.loads(read_limited(path, _LARGEST_CONFIG_BYTES, "a config.json"))
     except (ValueError, RecursionError) as error:
         raise UsageError(f"{path} is not valid JSON: {error}") from error
     # A model that also sees or hears keeps its language model's shape one level down.

@@ -5,7 +5,8 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from collbench.backends.exchanges.catalog import EXCHANGES, Situation
+from collbench.backends.exchanges.catalog import EXCHANGES
+from collbench.backends.exchanges.rules import Situation
 from collbench.plans.rounds import Round
 from collbench.plans.vary import Variation
 from collbench.results.cases import MOE, Case

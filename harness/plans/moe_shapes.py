@@ -5,10 +5,9 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from collbench.backends.exchanges.catalog import FEWEST_CHANNELS
 from collbench.plans.models import PRESETS, read_model
 from collbench.results.errors import UsageError
-from collbench.results.moe_shape import MoeShape
+from collbench.results.moe_shape import FEWEST_CHANNELS, MoeShape
 from collbench.workloads.routing import read_replay, require_valid, split_replay
 
 _CPU_MODEL = {"hidden": 1024, "experts": 32, "topk": 4}

@@ -18,5 +18,9 @@ class Round:
     fresh_workers: bool = False
     stage: str | None = None
 
+    @property
+    def has_own_workers(self) -> bool:
+        return bool(self.setting or self.fresh_workers)
+
 
 Planner = Generator[Round, list[Measurement], None]

@@ -13,7 +13,7 @@ from collbench.workloads.moe import moe_steps
 from collbench.workloads.pool import Pool
 
 _WORKLOADS: dict[str, Callable[[Case, Comm, Pool], list[Step]]] = {
-    MOE: lambda case, comm, pool: moe_steps(case, comm),
+    MOE: moe_steps,
     "grad_alltoall_sum": gradient_steps,
     "cp_exchange": lambda case, comm, pool: [CpExchange(case, comm, pool)],
     **dict.fromkeys(MATMUL_OPS, matmul_steps),

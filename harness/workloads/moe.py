@@ -3,6 +3,7 @@
 import re
 import statistics
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,17 +16,20 @@ from collbench.results.cases import MOE_STEPS, Case
 from collbench.results.moe_shape import FP8, MoeShape
 from collbench.results.units import gb_per_s
 from collbench.workloads.base import Mismatch, Step
+from collbench.workloads.pool import Pool
 from collbench.workloads.routing import Routes, route, to_slots
 from collbench.workloads.tokens import Tokens
 from collbench.workloads.traffic import count_traffic
 
 _PROFILED_CALLS = 11
+_PROFILED_GATE_SECONDS = 2e-3
 
 
 class Layer:
     """What the three steps share."""
 
-    def __init__(self, case: Case, comm: Comm) -> None:
+    def __init__(self, case: Case, comm: Comm, pool: Pool) -> None:
+        self._pool = pool
         self.shape = shape = MoeShape.of(case)
         self.fp8 = case.dtype == FP8
         own = route(shape, comm.position, comm.size)
@@ -51,6 +55,14 @@ class Layer:
         """Untimed: where dispatch and combine must take turns, the other's call that is due first."""
         if self.exchange.paired and self._owes_combine != (part == "combine"):
             (self.combine if self._owes_combine else self.dispatch)()
+
+    def call_cold(self, device: Accelerator, call: Call) -> None:
+        """As DeepEP's own tests time a kernel: on an emptied cache, with no rank later than another."""
+        self._pool.empty_cache()
+        if device.has_gate:
+            device.hold(_PROFILED_GATE_SECONDS)
+        self.exchange.comm.align()
+        call()
 
     def dispatch(self, keep: bool = False) -> object:
         dispatched, self._owes_combine = self.exchange.dispatch(), True
@@ -94,7 +106,9 @@ class MoeStep(Step):
 
     def inspect(self, device: Accelerator) -> dict[str, Any]:
         exchange = self._layer.exchange
-        kernels = device.profile(self.prepare(_PROFILED_CALLS))
+        kernels = device.profile(
+            [partial(self._layer.call_cold, device, call) for call in self.prepare(_PROFILED_CALLS)]
+        )
         sms, kernel_us = _summary(kernels, exchange.main_kernels)
         epilogue_sms, epilogue_us = _summary(kernels, exchange.epilogue_kernels)
         found = {"sms": sms, "kernel_us": kernel_us, "epilogue_sms": epilogue_sms, "epilogue_us": epilogue_us}
@@ -109,8 +123,8 @@ class MoeStep(Step):
             self._layer.exchange.close()
 
 
-def moe_steps(case: Case, comm: Comm) -> list[Step]:
-    layer = Layer(case, comm)
+def moe_steps(case: Case, comm: Comm, pool: Pool) -> list[Step]:
+    layer = Layer(case, comm, pool)
     return [MoeStep(name, case, layer) for name in MOE_STEPS]
 
 
@@ -121,7 +135,7 @@ def _gathered(own: Routes, shape: MoeShape, comm: Comm) -> Routes:
 
 
 def _summary(kernels: list[Kernel], pattern: str | None) -> tuple[int | None, float | None]:
-    """The widest of these kernels, and their time in one call. The median leaves out the wait for a late rank."""
+    """The widest of these kernels, and their time in one call."""
     chosen = [kernel for kernel in kernels if pattern and re.search(pattern, kernel.name)]
     if not chosen:
         return None, None

@@ -20,3 +20,6 @@ class Pool:
         elif size_bytes > len(self.memory):
             self.memory = torch.empty(0, dtype=torch.uint8)
             self.memory = torch.zeros(size_bytes, dtype=torch.uint8, device=self._device.torch_device)
+
+    def empty_cache(self) -> None:
+        self.memory[: 2 * self._device.cache_bytes].zero_()

@@ -5,8 +5,7 @@ import torch
 from torch import Tensor
 
 from collbench.backends.exchanges.base import Batch, Delivery
-from collbench.backends.exchanges.catalog import FEWEST_CHANNELS
-from collbench.results.moe_shape import CHANNELS_PER_SCALE, MoeShape
+from collbench.results.moe_shape import CHANNELS_PER_SCALE, FEWEST_CHANNELS, MoeShape
 from collbench.workloads.base import Mismatch
 from collbench.workloads.routing import Routes
 from collbench.workloads.traffic import distinct

@@ -13,13 +13,16 @@ import numpy as np
 from collbench.results.curves import landmarks
 from collbench.results.dashboard.trends import trend_views
 from collbench.results.dashboard.views import Charts
+from collbench.results.findings import Verdict
+from collbench.results.grouping import grouped
 from collbench.results.history.check import Check
 from collbench.results.history.facts import HOSTS, facts_of
 from collbench.results.history.table import History
-from collbench.results.journal import Run, read_run
+from collbench.results.journal import Run
 from collbench.results.naming import counted, some
+from collbench.results.reader import read_run
 from collbench.results.records import FAULTS, Measurement
-from collbench.results.series import CIRCUMSTANCES, describe, key_of, sweep_of
+from collbench.results.series import CIRCUMSTANCES, by_title, key_of, sweep_of
 from collbench.results.terminal import figure
 from collbench.results.units import format_size
 
@@ -27,14 +30,14 @@ from collbench.results.units import format_size
 _MOST_RUNS_DRAWN = 12
 
 
-def render_page(check: Check, verdict_on: Callable[[Run], dict[str, Any] | None]) -> str:
+def render_page(check: Check, verdict_on: Callable[[Run], Verdict | None]) -> str:
     """`verdict_on` is asked about the last run that has a verdict stored, or else about the last run."""
     history = check.history
     runs = [read_run(path) for path in _latest_runs(history)]
     judged = next((summary.path for summary in reversed(history.runs) if summary.judged), runs[0].path)
     audit = next((run for run in runs if run.path == judged), None) or read_run(judged)
-    verdict = verdict_on(audit) or {}
-    link_gb_per_s = verdict.get("link_gb_per_s")
+    verdict = verdict_on(audit)
+    link_gb_per_s = verdict.link_gb_per_s if verdict else None
     rows = _latest_rows(runs)
     charts = Charts(rows, link_gb_per_s)
     data = {
@@ -120,12 +123,9 @@ def _troubles(rows: list[Measurement]) -> list[dict[str, Any]]:
 
 
 def _peaks(rows: list[Measurement]) -> list[dict[str, Any]]:
-    sweeps: dict[str, dict[object, list[Measurement]]] = defaultdict(lambda: defaultdict(list))
-    for row in rows:
-        if row.status == "ok":
-            sweeps[describe(sweep_of(row))][row.round, row.group_index].append(row)
     peaks = []
-    for title, groups in sweeps.items():
+    for title, sweep in by_title(row for row in rows if row.status == "ok").items():
+        groups = grouped(sweep, lambda row: (row.round, row.group_index))
         ranked = sorted(
             ((landmarks(own), own[0]) for own in groups.values()), key=lambda pair: pair[0]["peak_busbw_gb_per_s"] or 0
         )

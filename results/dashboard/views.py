@@ -1,13 +1,12 @@
 """The charts of the latest measurements. A view is one choice in a panel's menu."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from typing import Any, TypeVar
+from typing import Any
 
 from collbench.results.cases import MOE_STEPS
 from collbench.results.ceilings import ceiling_gb_per_s
-from collbench.results.moe_shape import OPTIONS
+from collbench.results.grouping import grouped
+from collbench.results.moe_shape import OPTIONS, options_in
 from collbench.results.naming import some
 from collbench.results.records import FAULTS, Measurement
 from collbench.results.series import CIRCUMSTANCES, common, describe, key_of, sweep_of
@@ -15,7 +14,6 @@ from collbench.results.units import format_size
 
 View = dict[str, Any]
 Rows = list[Measurement]
-Key = TypeVar("Key", bound=Hashable)
 
 # What differs between the backends of one MoE comparison.
 _OF_A_BACKEND = ("backend", "setting", "dtype", "mode")
@@ -30,7 +28,7 @@ class Charts:
     def by_size(self) -> list[View]:
         views = []
         for rows in _sweeps(self._timed):
-            sizes = sorted(_grouped(rows, lambda row: row.size_bytes).items())
+            sizes = sorted(grouped(rows, lambda row: row.size_bytes).items())
             ordered = [sorted(own, key=lambda row: row.time_us or 0) for _, own in sizes]
             lines = {"median group": [own[(len(own) - 1) // 2] for own in ordered]}
             if any(len(own) > 1 for own in ordered):
@@ -50,11 +48,11 @@ class Charts:
         return sorted(views, key=lambda view: len(view["sizes"]) == 1)
 
     def pairs(self) -> list[View]:
-        faults = _grouped((row for row in self._rows if row.status in FAULTS and len(row.hosts) == 2), _job)
+        faults = grouped((row for row in self._rows if row.status in FAULTS and len(row.hosts) == 2), _job)
         views = []
         for rows in _sweeps([row for row in self._rated if len(row.hosts) == 2], *CIRCUMSTANCES):
             rows = _at_largest_size(rows)
-            by_pair = _grouped(rows, lambda row: tuple(sorted(row.hosts)))
+            by_pair = grouped(rows, lambda row: tuple(sorted(row.hosts)))
             rates = {pair: min(_rate(row) or 0 for row in own) for pair, own in by_pair.items()}
             failed = sorted({tuple(sorted(row.hosts)) for row in faults.get(_job(rows[0]), ())})
             if len({*rates, *failed}) > 1:
@@ -81,7 +79,7 @@ class Charts:
     def stages(self) -> list[View]:
         views = []
         for rows in _sweeps([row for row in self._rated if row.hosts], "nodes", "ranks", "stage", *CIRCUMSTANCES):
-            by_count = _grouped(rows, lambda row: len(row.hosts))
+            by_count = grouped(rows, lambda row: len(row.hosts))
             if len(by_count) > 1:
                 # Later stages on as many nodes are retests, or load the fabric in another way.
                 stages = [
@@ -102,8 +100,8 @@ class Charts:
         views = []
         for rows in _sweeps([row for row in self._rated if row.sms], "setting", *CIRCUMSTANCES):
             lines = []
-            for size, own in sorted(_grouped(rows, lambda row: row.size_bytes).items()):
-                counts = sorted(_grouped(own, lambda row: row.sms or 0).items())
+            for size, own in sorted(grouped(rows, lambda row: row.size_bytes).items()):
+                counts = sorted(grouped(own, lambda row: row.sms or 0).items())
                 if len(counts) > 1:
                     rates = [statistics.median(_rate(row) or 0 for row in at_count) for _, at_count in counts]
                     lines.append({"name": format_size(size), "x": [count for count, _ in counts], "y": rates})
@@ -114,11 +112,11 @@ class Charts:
     def moe(self) -> list[View]:
         views = []
         steps = (row for row in self._timed if row.op in MOE_STEPS and row.shape)
-        for rows in _grouped(steps, _moe_problem).values():
+        for rows in grouped(steps, _moe_problem).values():
             shared, bars = common([_moe_variant(row) for row in rows]), []
-            for own in _grouped(rows, lambda row: key_of(_moe_variant(row))).values():
+            for own in grouped(rows, lambda row: key_of(_moe_variant(row))).values():
                 parts = [str(value) for name, value in _moe_variant(own[0]).items() if value and name not in shared]
-                by_tokens = sorted(_grouped(own, lambda row: (row.shape or {}).get("tokens", 0)).items())
+                by_tokens = sorted(grouped(own, lambda row: (row.shape or {}).get("tokens", 0)).items())
                 bars.append(
                     {
                         "name": ", ".join(parts) or own[0].backend,
@@ -144,20 +142,13 @@ def _view(rows: Rows, **figures: Any) -> View:
     return {"title": title, "op": rows[0].op, "group": rows[0].group, **figures}
 
 
-def _grouped(rows: Iterable[Measurement], key: Callable[[Measurement], Key]) -> dict[Key, Rows]:
-    groups = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return groups
-
-
 def _sweeps(rows: Rows, *across: str) -> list[Rows]:
-    return list(_grouped(rows, lambda row: key_of(sweep_of(row), without=across)).values())
+    return list(grouped(rows, lambda row: key_of(sweep_of(row), without=across)).values())
 
 
 def _at_largest_size(rows: Rows) -> Rows:
     """The largest that most groups reached."""
-    by_size = _grouped(rows, lambda row: row.size_bytes)
+    by_size = grouped(rows, lambda row: row.size_bytes)
     most = max(map(len, by_size.values()))
     return by_size[max(size for size, own in by_size.items() if 2 * len(own) > most)]
 
@@ -192,6 +183,6 @@ def _moe_problem(row: Measurement) -> str:
 
 
 def _moe_variant(row: Measurement) -> dict[str, Any]:
-    options = {name: value for name, value in (row.shape or {}).items() if name in OPTIONS} | (row.setting or {})
+    options = options_in(row)
     named = {name: getattr(row, name) for name in _OF_A_BACKEND if name != "setting"}
     return named | {name: f"{name}={value}" for name, value in options.items()}

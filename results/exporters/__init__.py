@@ -2,7 +2,6 @@
 
 import importlib
 
-from collbench.results.errors import UsageError
 from collbench.results.journal import Run
 
 # Each format's module, and the file suffix that implies it.
@@ -19,10 +18,7 @@ FORMATS = {
 
 def export(run: Run, name: str) -> bytes:
     module = importlib.import_module(f"{__name__}.{FORMATS[name][0]}")
-    try:
-        content: bytes = module.render(run)
-    except (KeyError, TypeError, ValueError, OverflowError) as error:  # reading a run checks neither dates nor verdicts
-        raise UsageError(f"{run.path} is damaged: {error!r}") from error
+    content: bytes = module.render(run)
     return content
 
 

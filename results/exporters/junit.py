@@ -1,12 +1,11 @@
 """JUnit XML: a suite for each sweep, a test for each measurement, and the verdict as a suite of its own."""
 
-from collections import defaultdict
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from collbench.results.journal import Run
 from collbench.results.naming import some
 from collbench.results.records import Measurement
-from collbench.results.series import describe, sweep_of
+from collbench.results.series import by_title
 from collbench.results.terminal import figure, printable
 from collbench.results.units import format_size
 
@@ -19,10 +18,7 @@ _NOT_CHARACTERS = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}
 def render(run: Run) -> bytes:
     root = Element("testsuites", name=_text(f"collbench {run.path.name}"))
     _add_outcome(_add(root, "testsuite", name="outcome", timestamp=run.info.started[:19]), run)
-    sweeps = defaultdict(list)
-    for row in run.measurements:
-        sweeps[describe(sweep_of(row))].append(row)
-    for title, rows in sweeps.items():
+    for title, rows in by_title(run.measurements).items():
         suite = _add(root, "testsuite", name=title)
         for row in rows:
             _add_measurement(suite, title, row)
@@ -40,20 +36,20 @@ def _add_outcome(suite: Element, run: Run) -> None:
         _add(case, "error", message=f"its state is {info.state}. {info.error or ''}".strip())
     if not info.verdict:
         return
-    verdict, findings = info.verdict.get("verdict"), info.verdict.get("findings", [])
+    verdict, findings = info.verdict.verdict, info.verdict.findings
     case = _add(suite, "testcase", classname="outcome", name="verdict")
     if verdict != "pass":
         _add(
             case,
             "failure" if verdict == "fail" else "error",
-            message="; ".join([f"the verdict is {verdict}", *info.verdict.get("doubts", [])]),
+            message="; ".join([f"the verdict is {verdict}", *info.verdict.doubts]),
         )
     for finding in findings:
-        case = _add(suite, "testcase", classname="outcome", name=f"{finding['kind']} {some(finding['hosts'])}")
-        if finding["severity"] == "fault":
-            _add(case, "failure", message=finding["message"])
+        case = _add(suite, "testcase", classname="outcome", name=f"{finding.kind} {some(finding.hosts)}")
+        if finding.severity == "fault":
+            _add(case, "failure", message=finding.message)
         else:
-            _add(case, "system-out").text = _text(finding["message"])
+            _add(case, "system-out").text = _text(finding.message)
 
 
 def _add_measurement(suite: Element, title: str, row: Measurement) -> None:

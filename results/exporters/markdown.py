@@ -1,21 +1,19 @@
 """Markdown, for a ticket or a pull request."""
 
 import re
-from collections import defaultdict
 
 from collbench.results.exporters import encoded
 from collbench.results.history.facts import VERSION, facts_of
 from collbench.results.journal import Run
 from collbench.results.naming import counted, some
 from collbench.results.records import Measurement
-from collbench.results.series import describe, sweep_of
+from collbench.results.series import by_title
 from collbench.results.terminal import figure, printable
 from collbench.results.units import format_size
 
 # An underscore inside a word is no emphasis. A colon or a dot may begin a link.
 _MARKUP = re.compile(r"[\\`*\[\]|~#!@$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")
 _ENTITIES = str.maketrans({"&": "&amp;", "<": "&lt;", ">": "&gt;"})
-_REMARKS = {"doubts": "Open", "held_to": "Reference", "not_covered": "Not covered"}
 _COLUMNS = ("size", "hosts", "time us", "algbw GB/s", "busbw GB/s", "SMs", "status")
 
 
@@ -31,14 +29,11 @@ def render(run: Run) -> bytes:
     lines = [f"# collbench run {_text(run.path.name)}", "", *(f"- {_text(fact)}" for fact in facts)]
     if verdict := info.verdict:
         findings = [
-            f"{finding['severity']}, {finding['kind']} {some(finding['hosts'])}: {finding['message']}"
-            for finding in verdict.get("findings", [])
-        ] + [f"{label}: {text}" for key, label in _REMARKS.items() for text in verdict.get(key, [])]
-        lines += ["", f"## Verdict: {_text(str(verdict.get('verdict')))}", "", *(f"- {_text(f)}" for f in findings)]
-    sweeps = defaultdict(list)
-    for row in run.measurements:
-        sweeps[describe(sweep_of(row))].append(row)
-    for title, rows in sweeps.items():
+            f"{finding.severity}, {finding.kind} {some(finding.hosts)}: {finding.message}"
+            for finding in verdict.findings
+        ] + verdict.remarks()
+        lines += ["", f"## Verdict: {verdict.verdict}", "", *(f"- {_text(f)}" for f in findings)]
+    for title, rows in by_title(run.measurements).items():
         lines += ["", f"## {_text(title)}", "", _line(_COLUMNS), "|--:|:--|--:|--:|--:|--:|:--|"]
         lines += [_line(_cells(row)) for row in rows]
     return encoded("\n".join(lines) + "\n")

@@ -1,9 +1,9 @@
 """nccl-tests' table of 13 columns, for scripts that parse it. What was not measured is N/A."""
 
 import statistics
-from collections import defaultdict
 
 from collbench.results.exporters import encoded
+from collbench.results.grouping import grouped
 from collbench.results.journal import Run
 from collbench.results.ops import DTYPE_BYTES, OPS
 from collbench.results.records import Measurement, Seat
@@ -23,9 +23,9 @@ _UNITS = ("(B)", "(elements)", "", "", "", *("(us)", "(GB/s)", "(GB/s)", "") * 2
 
 
 def render(run: Run) -> bytes:
-    tables = defaultdict(list)
-    for row in run.measurements:
-        tables[key_of(row.curve, without=("in_place",)), row.round, row.group_index].append(row)
+    tables = grouped(
+        run.measurements, lambda row: (key_of(row.curve, without=("in_place",)), row.round, row.group_index)
+    )
     seats = {seat.rank: seat for seat in run.info.seats}
     return encoded("".join(printable(line) + "\n" for rows in tables.values() for line in _table(rows, seats)))
 

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 from datetime import datetime
+from typing import get_args
 
 from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from collbench.results.findings import Outcome
 from collbench.results.journal import Run
 from collbench.results.records import FAULTS, Measurement
 from collbench.results.terminal import printable
@@ -18,7 +20,6 @@ _FIGURES = {
     "collbench_busbw_bytes_per_second": ("busbw_gb_per_s", 1e9, "Bus bandwidth."),
     "collbench_sms": ("sms", 1, "The SMs that the kernel was launched on."),
 }
-_VERDICTS = ("pass", "fail", "inconclusive")
 
 
 def render(run: Run) -> bytes:
@@ -46,7 +47,7 @@ class _RunCollector(Collector):
         complete = float(run.info.state == "complete")
         yield _gauge("collbench_run_complete", "1 if the run came to its end.", [({}, complete)])
         if verdict := run.info.verdict:
-            states = [({"verdict": name}, float(name == verdict.get("verdict"))) for name in _VERDICTS]
+            states = [({"verdict": name}, float(name == verdict.verdict)) for name in get_args(Outcome)]
             yield _gauge("collbench_verdict", "1 for the run's verdict.", states)
 
 

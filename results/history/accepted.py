@@ -4,14 +4,19 @@ import json
 import secrets
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Annotated
 
+import msgspec
+
+from collbench.results.errors import UsageError
 from collbench.results.files import replace_file
 from collbench.results.history.folding import Line
 from collbench.results.history.regressions import Regression
 from collbench.results.history.table import History
 from collbench.results.journal import now
+from collbench.results.reader import reading
 from collbench.results.series import key_of
-from collbench.results.validation import build
+from collbench.results.units import Count
 
 FOLDER = "accepted"
 # With more nights a step may be dated anew, and its neighbours may show too.
@@ -27,7 +32,7 @@ class Acceptance:
     text: str
     kind: str
     sweeps: list[str]
-    sizes: list[int]
+    sizes: Annotated[list[Count], msgspec.Meta(min_length=1)]
     hosts: list[str]
     change: float | None
     earliest: str  # the dates between which the change may have begun
@@ -70,7 +75,8 @@ def read_acceptances(folder: Path, passed_over: list[str]) -> list[Acceptance]:
     found = []
     for path in sorted((folder / FOLDER).glob("*.json")):
         try:
-            found.append(build(Acceptance, json.loads(path.read_text(encoding="utf-8-sig"))))
-        except (OSError, ValueError, TypeError, AttributeError) as error:
-            passed_over.append(f"{path} is damaged: {error}")
+            with reading(path):
+                found.append(msgspec.convert(json.loads(path.read_text(encoding="utf-8-sig")), Acceptance))
+        except UsageError as error:
+            passed_over.append(str(error))
     return found

@@ -13,8 +13,6 @@ from collbench.results.history.steps import SHORTEST_LEVEL
 from collbench.results.history.table import History
 from collbench.results.naming import counted
 
-LEAST_CHANGE = 0.02
-
 
 @dataclass
 class Check:
@@ -70,7 +68,7 @@ class Check:
         }
 
 
-def check_history(folder: Path, history: History, least_change: float = LEAST_CHANGE) -> Check:
+def check_history(folder: Path, history: History, least_change: float) -> Check:
     slowdowns, series = find_slowdowns(history, least_change)
     acceptances = read_acceptances(folder, history.passed_over)
     standing: list[Regression] = []

@@ -6,7 +6,6 @@ import zlib
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any, get_args
 
@@ -16,8 +15,9 @@ from numpy.typing import NDArray
 from collbench.results.errors import UsageError
 from collbench.results.files import replace_file
 from collbench.results.history.facts import facts_of
-from collbench.results.journal import INFO_FILE, ROWS_FILE, Run, read_run
-from collbench.results.records import Measurement, Status
+from collbench.results.journal import Run
+from collbench.results.reader import read_run, reading
+from collbench.results.records import INFO_FILE, ROWS_FILE, Measurement, Status
 from collbench.results.series import key_of, sweep_of
 
 CACHE_FOLDER = ".cache"
@@ -66,10 +66,8 @@ def digest_of(folder: Path, keep: bool) -> Digest:
         if int(checksum) == zlib.crc32(content) and (heading := json.loads(line))["stamp"] == stamp:
             return Digest(Summary(folder, **heading["summary"]), heading["texts"], np.frombuffer(bytearray(rows), ROW))
     run = read_run(folder)
-    try:
+    with reading(folder):
         digest = _digest(run, written_ns)
-    except (ValueError, OverflowError) as error:
-        raise UsageError(f"{folder} is damaged: {error}") from error
     if keep:
         summary = {name: value for name, value in vars(digest.summary).items() if name != "path"}
         line = json.dumps({"stamp": stamp, "summary": summary, "texts": digest.texts}).encode()
@@ -100,15 +98,11 @@ def _digest(run: Run, written_ns: int) -> Digest:
         sweep, hosts = position("sweep", key_of(sweep_of(row))), position("hosts", json.dumps(sorted(row.hosts)))
         slots[sweep, row.size_bytes, hosts] += 1
         place = (position("note", _note(row)), slots[sweep, row.size_bytes, hosts] - 1, row.group_index)
-        time = row.time_us if row.status == "ok" and row.time_us and row.time_us > 0 else np.nan
+        time = row.time_us if row.status == "ok" and row.time_us else np.nan
         doubt = math.log(row.time_high_us / row.time_low_us) / 2 if row.time_high_us and row.time_low_us else 0
         rows.append((0, sweep, hosts, *place, row.size_bytes, time, doubt, STATUSES.index(row.status)))
     info = run.info
-    started = datetime.fromisoformat(info.started.replace("Z", "+00:00"))
-    started = started.replace(tzinfo=started.tzinfo or timezone.utc).astimezone(timezone.utc)
-    summary = Summary(
-        run.path, started.isoformat(timespec="seconds"), written_ns, info.state, bool(info.verdict), facts_of(info)
-    )
+    summary = Summary(run.path, info.started, written_ns, info.state, bool(info.verdict), facts_of(info))
     return Digest(summary, {kind: list(texts[kind]) for kind in TEXTS}, np.array(rows, ROW))
 
 

@@ -5,18 +5,19 @@ from pathlib import Path
 from typing import TypeVar
 
 from collbench.results.errors import NewerFormat, UsageError
-from collbench.results.journal import INFO_FILE, ROWS_FILE
+from collbench.results.reader import folder_of
+from collbench.results.records import RUN_FILES
 
 Read = TypeVar("Read")
 
 
 def is_run(path: Path) -> bool:
-    return (path / INFO_FILE).exists() or (path / ROWS_FILE).exists()
+    return any((path / name).exists() for name in RUN_FILES)
 
 
 def run_folders(path: Path) -> list[Path]:
     """The runs in a history, or the one run that `path` is."""
-    path = (path.parent if path.name in (INFO_FILE, ROWS_FILE) else path).resolve()
+    path = folder_of(path).resolve()
     try:
         if is_run(path):
             return [path]

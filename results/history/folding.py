@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from collbench.results.grouping import grouped
 from collbench.results.history.facts import differences
 from collbench.results.history.regressions import Regression
 from collbench.results.history.table import History
@@ -31,9 +32,7 @@ class Line:
 
 
 def fold(history: History, regressions: list[Regression]) -> list[Line]:
-    alike = defaultdict(list)
-    for each in regressions:
-        alike[_likeness(history, each)].append(each)
+    alike = grouped(regressions, lambda each: _likeness(history, each))
     ladders = _sizes_by_sweep(history) if regressions else {}
     lines = []
     for likeness, members in alike.items():

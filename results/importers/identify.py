@@ -3,8 +3,9 @@
 import math
 
 from collbench.results.errors import UsageError
-from collbench.results.importers.launches import MOST_RANKS, Launch, Reading, Warn
+from collbench.results.importers.launches import Launch, Reading, Warn
 from collbench.results.ops import DTYPE_ALIASES, DTYPE_BYTES, OPS, PLAIN_OPS
+from collbench.results.records import LARGEST_WORLD
 from collbench.results.units import gb_per_s
 
 # alltoallv came after programs began to name themselves.
@@ -37,7 +38,7 @@ def bus_factor_fits(launch: Launch, op: str, ranks: int | None) -> bool:
     """Of the bus bandwidth that the log prints. With the ranks unknown, any count will do."""
     if op not in _UNNAMED:
         return True
-    low, high = (OPS[op].bus_factor(ranks or count) for count in (2, MOST_RANKS))
+    low, high = (OPS[op].bus_factor(ranks or count) for count in (2, LARGEST_WORLD))
     rates = [
         (gb_per_s(reading.size_bytes, reading.time_us), reading.busbw)
         for reading in launch.readings

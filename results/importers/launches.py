@@ -1,5 +1,6 @@
 """What a log says of one launch of a test program, before any of it is interpreted."""
 
+import math
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -8,10 +9,11 @@ from itertools import pairwise
 
 from collbench.results.errors import UsageError
 from collbench.results.ops import PLAIN_OPS, SHARE_ALIGNMENT_BYTES
+from collbench.results.records import LARGEST_WORLD
 
 Warn = Callable[[str], None]
 
-MOST_RANKS = 2**20
+_SMALLEST_FIGURE, _LARGEST_FIGURE = 1e-18, 1e18
 PROGRAM_OPS = (*(op for op in PLAIN_OPS if op != "barrier"), "hypercube")
 _OP_BY_LETTERS = {op.replace("_", ""): op for op in PROGRAM_OPS}
 _PROGRAM = re.compile(r"([a-z_]+?)_(?:perf|test)")
@@ -84,8 +86,8 @@ class Launch:
         return len({device.group for device in self.devices.values()}) or 1
 
     def add_device(self, rank: int, device: Device) -> None:
-        if not 0 <= rank < MOST_RANKS:
-            raise UsageError(f"{self.where}: rank {rank} is outside the limit of {MOST_RANKS:,} ranks")
+        if not 0 <= rank < LARGEST_WORLD:
+            raise UsageError(f"{self.where}: rank {rank} is outside the limit of {LARGEST_WORLD:,} ranks")
         self.devices[rank] = device
         if device.name.startswith(("AMD", "Radeon")):
             self.source = "rccl-tests"
@@ -109,6 +111,15 @@ class Launch:
         assert self.step
         amount, kind = self.step
         return size * amount if kind == "factor" else size + amount
+
+
+def checked_figure(number: float) -> float | None:
+    """None for the nan or inf of a test that took no time."""
+    if not math.isfinite(number):
+        return None
+    if number and not _SMALLEST_FIGURE <= number <= _LARGEST_FIGURE:
+        raise ValueError(f"{number:g} is {'negative' if number < 0 else 'no figure that a test prints'}")
+    return number
 
 
 def op_named(name: str) -> str | None:

@@ -1,14 +1,21 @@
 """The file that nccl-tests writes with -J."""
 
 import json
-import math
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
 from collbench.results.errors import UsageError
-from collbench.results.importers.launches import Device, Launch, NotALog, Reading, library_version, op_of_program
+from collbench.results.importers.launches import (
+    Device,
+    Launch,
+    NotALog,
+    Reading,
+    checked_figure,
+    library_version,
+    op_of_program,
+)
 from collbench.results.importers.lines import date_in
 
 LARGEST_JSON = 2**28
@@ -59,9 +66,9 @@ def _launch(document: dict[str, Any], name: str) -> Launch:
         where=name,
         op=op_of_program(document["args"][0]),
         started=date_in(document.get("start_time", "")),
-        iterations=int(config["iterations"]),
-        first_bytes=int(config["minimum_bytes"]),
-        last_bytes=int(config["maximum_bytes"]),
+        iterations=_count(config["iterations"]),
+        first_bytes=_count(config["minimum_bytes"]),
+        last_bytes=_count(config["maximum_bytes"]),
         versions={"nccl": library_version(int(document["nccl_version"]))},
         environment=dict(entry.split("=", 1) for entry in document.get("env", ()) if "=" in entry),
         failure="; ".join(filter(None, document.get("errors", ()))) or None,
@@ -70,7 +77,7 @@ def _launch(document: dict[str, Any], name: str) -> Launch:
     )
     for kind in ("factor", "bytes"):
         if f"step_{kind}" in config:
-            launch.step = int(config[f"step_{kind}"]), kind
+            launch.step = _count(config[f"step_{kind}"]), kind
     if config.get("graph"):
         launch.mode = "graph"
     if config.get("blocking_collectives") in ("true", True):
@@ -78,7 +85,7 @@ def _launch(document: dict[str, Any], name: str) -> Launch:
     for entry in config.get("devices", ()):
         host, bus, model = (entry[key].strip() for key in ("hostname", "device_hex", "device_info"))
         launch.add_device(
-            int(entry["rank"]), Device(host, int(entry["device"]), bus, model, int(entry.get("group", 0)))
+            _count(entry["rank"]), Device(host, _count(entry["device"]), bus, model, _count(entry.get("group", 0)))
         )
     for result in document.get("results", ()):
         for in_place, key in ((False, "out_of_place"), (True, "in_place")):
@@ -90,8 +97,8 @@ def _launch(document: dict[str, Any], name: str) -> Launch:
 def _reading(result: dict[str, Any], half: dict[str, Any], in_place: bool) -> Reading:
     wrong = _figure(half.get("nwrong"))
     return Reading(
-        size_bytes=int(_figure(result["size"]) or 0),
-        count=int(result["count"]),
+        size_bytes=_count(result["size"]),
+        count=_count(result["count"]),
         dtype=str(result["type"]),
         redop=str(result["redop"]),
         root=int(result["root"]),
@@ -106,9 +113,9 @@ def _reading(result: dict[str, Any], half: dict[str, Any], in_place: bool) -> Re
     )
 
 
+def _count(value: Any) -> int:
+    return int(checked_figure(float(value)) or 0)
+
+
 def _figure(value: Any) -> float | None:
-    if value is None or not math.isfinite(number := float(value)):
-        return None
-    if number < 0:
-        raise ValueError(f"{value} is negative")
-    return number
+    return None if value is None else checked_figure(float(value))

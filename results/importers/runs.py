@@ -13,7 +13,7 @@ from collbench.results.errors import UsageError
 from collbench.results.importers.jobs import Job, jobs_of
 from collbench.results.importers.rows import Interpreter
 from collbench.results.importers.sources import Source
-from collbench.results.journal import Journal, folder_name
+from collbench.results.journal import Journal, folder_name, stamp
 from collbench.results.naming import counted, some
 from collbench.results.privacy import storable
 from collbench.results.records import FAULTS, Host, RunInfo, Seat
@@ -86,7 +86,7 @@ class _Writer:
     def __init__(self, staging: Path, date: datetime, about: dict[str, Any], only_file: str) -> None:
         """`only_file` is empty for the run that many files share."""
         self._only_file = only_file
-        self._info = RunInfo(**about, started=_stamp(date), launcher="import", world=0, state="complete", exit_code=0)
+        self._info = RunInfo(**about, started=stamp(date), launcher="import", world=0, state="complete", exit_code=0)
         self._journal = Journal(Path(tempfile.mkdtemp(dir=staging)), self._info)
         self._result = Imported(self._journal.run.path, self._info)
         self._ranks: dict[object, int] = {}
@@ -102,7 +102,7 @@ class _Writer:
                 row.ranks = ranks
         self._journal.write(job.rows)
         self._describe_hosts(job)
-        info.started, info.backend = min(info.started, _stamp(date)), info.backend or job.listing.source[:4]
+        info.started, info.backend = min(info.started, stamp(date)), info.backend or job.listing.source[:4]
         if result.jobs < _MOST_CALIBRATED_JOBS:
             info.calibration += calibrate(job.rows)
         first_faults = {(row.op, row.status): row for row in reversed(job.rows) if row.status in FAULTS}
@@ -149,7 +149,3 @@ class _Writer:
                 host = self._info.hosts.setdefault(name, Host(versions={}, environment={}, rdma_nics=[]))
                 host.versions |= launch.versions
                 host.environment |= environment
-
-
-def _stamp(date: datetime) -> str:
-    return date.isoformat(timespec="seconds")

@@ -16,7 +16,7 @@ from collbench.results.importers.launches import Launch, NotALog, Warn
 from collbench.results.importers.lines import LONGEST_LINE, numbered
 from collbench.results.importers.nccl_json import LARGEST_JSON, read_json
 from collbench.results.importers.text import read_text
-from collbench.results.journal import INFO_FILE
+from collbench.results.records import INFO_FILE
 
 _JSON_START = re.compile(r'\s*\{\s*(?:"\w+"\s*:|$)')
 

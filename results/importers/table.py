@@ -1,10 +1,9 @@
 """The rows of nccl-tests' table, in each layout that it has had, put together again where other text cut them."""
 
-import math
 import re
 from dataclasses import dataclass, field, replace
 
-from collbench.results.importers.launches import Reading
+from collbench.results.importers.launches import Reading, checked_figure
 
 _ROW_START = re.compile(
     r"(?<![\w.])(\d{1,16})\s+(\d{1,16})\s+(u?int\d*|float\d*|half|double|bfloat16|char|b?fp?8\w{1,8})(?![\w])"
@@ -101,7 +100,4 @@ def _filled(reading: Reading, cells: list[str], layout: Layout) -> Reading:
 
 
 def _number(cell: str) -> float | None:
-    number = math.nan if cell == "N/A" else float(cell.rstrip("*"))
-    if number < 0:
-        raise ValueError(f"{cell} is negative")
-    return number if math.isfinite(number) else None
+    return None if cell == "N/A" else checked_figure(float(cell.rstrip("*")))

@@ -1,5 +1,6 @@
 """Records for tests that need no processes."""
 
+from collbench.results.findings import Finding, Verdict
 from collbench.results.records import Measurement, RunInfo
 
 
@@ -13,3 +14,9 @@ def row(size_bytes=1024, time_us=10.0, **fields):
 def info(**fields):
     usual = {"collbench": "0.1.0", "command": ["collbench", "run"], "started": "2027-01-02T03:04:05+00:00"}
     return RunInfo(**usual | {"launcher": "alone", "world": 2, "settings": {}} | fields)
+
+
+def verdict(*findings, **fields):
+    usual = {"verdict": "fail", "rounds": 1, "doubts": [], "not_covered": [], "held_to": [], "worst_interval": None}
+    usual |= {"good_hosts": "", "bad_hosts": "", "link_gb_per_s": None, "baseline": {}, "thresholds": {}}
+    return Verdict(findings=[Finding(**each) for each in findings], **usual | fields)

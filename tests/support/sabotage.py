@@ -43,8 +43,16 @@ def spoil(bind):
         def fail():
             raise RuntimeError("the library broke")
 
-        misdeeds = {"swap": swap_chunks, "drop": drop_rank, "untouched": leave_untouched, "raise": fail}
-        return misdeeds.get(WHAT, {"abort": os.abort}.get(WHAT, call))
+        def tell():
+            raise RuntimeError(f"refused: {os.environ['HF_TOKEN']}")
+
+        def tell_and_die():
+            os.write(2, f"{os.environ['GLOO_PROXY']} refused: {os.environ['HF_TOKEN']}".encode())
+            os._exit(1)
+
+        misdeeds = {"tell": tell, "tell_and_die": tell_and_die, "abort": os.abort}
+        misdeeds |= {"swap": swap_chunks, "drop": drop_rank, "untouched": leave_untouched, "raise": fail}
+        return misdeeds.get(WHAT, call)
 
     return spoiled
 

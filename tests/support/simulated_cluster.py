@@ -2,6 +2,7 @@
 
 from collections import Counter
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -56,7 +57,7 @@ class Cluster:
                 rows += (measured := self._measure(round_))
                 round_ = planner.send(measured)
         self.run = Run(Path(), info(seats=self.seats, state="complete", world=len(self.seats)), rows)
-        return judge(self.run, references)
+        return asdict(judge(self.run, references))
 
     def _measure(self, round_):
         nics, gpus, rails = self.nics.ravel().tolist(), self.gpus.ravel().tolist(), self.rails

@@ -54,6 +54,7 @@ log.offset = 0
 
 def on_the_stream(name):
     real = getattr(dist, name)
+    kernel = "ncclDevKernel_" + ("AllReduce_Sum_f32_RING_LL" if name == "all_reduce" else "SendRecv")
 
     def collective(*arguments, **options):
         tensors = [each.tensor for each in arguments[0]] if name == "batch_isend_irecv" else arguments
@@ -69,7 +70,7 @@ def on_the_stream(name):
         result = [] if stream.capture is not None else real(*arguments, **options)
         # A tree has twice a ring's latency, and 8 SMs fill the link.
         rate = GB_PER_S * min(1, int(os.environ.get("NCCL_MAX_CTAS", 8)) / 8)
-        launch((LATENCY_US * (2 if algorithm == "TREE" else 1) + size / rate / 1e3) / 1e6, blocks)
+        launch((LATENCY_US * (2 if algorithm == "TREE" else 1) + size / rate / 1e3) / 1e6, blocks, kernel)
         if os.environ.get("CUDA_LAUNCH_BLOCKING"):
             stream.synchronize()
         return result

@@ -2,7 +2,7 @@
 
 import pynvml
 
-from collbench.hosts.gpus import query
+from collbench.backends.devices.nvml import query
 from collbench.hosts.host import Fact, Host, Note, Notes, Status, variety
 
 _SURE = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)

@@ -1,13 +1,13 @@
-"""A run as tables."""
+"""A whole run: its heading, its tables and how it ended."""
 
 from collbench.results.cases import MOE_STEPS
 from collbench.results.curves import by_curve
 from collbench.results.journal import Run
 from collbench.results.naming import counted, some
-from collbench.results.report_curves import print_curve
-from collbench.results.report_moe import print_moe
-from collbench.results.report_variations import print_variations
-from collbench.results.report_verdict import print_verdict
+from collbench.results.reports.curves import print_curve
+from collbench.results.reports.moe import print_moe
+from collbench.results.reports.variations import print_variations
+from collbench.results.reports.verdict import present_verdict
 from collbench.results.terminal import say
 
 _UNFINISHED = {
@@ -20,7 +20,7 @@ _UNFINISHED = {
 def print_run(run: Run, each_group: bool = False) -> None:
     _print_heading(run)
     if run.info.verdict and not each_group:
-        print_verdict(run.info.verdict, run)
+        present_verdict(run.info.verdict, run)
         return
     indexes = sorted({row.group_index for row in run.measurements})
     for chosen in [{index} for index in indexes] if each_group else [set(indexes)]:

@@ -1,18 +1,16 @@
 """The table of one sweep over sizes."""
 
-from collections import defaultdict
-
 from collbench.results.curves import landmarks
+from collbench.results.grouping import grouped
 from collbench.results.naming import counted, some, spans
 from collbench.results.records import Measurement
+from collbench.results.reports.parts import overlap_cells, print_troubles, shared_mark, status_cell, time_cells
 from collbench.results.terminal import figure, print_table, say
 from collbench.results.units import format_size
 
 
 def print_curve(rows: list[Measurement]) -> None:
-    sizes = defaultdict(list)
-    for row in rows:
-        sizes[row.size_bytes].append(row)
+    sizes = grouped(rows, lambda row: row.size_bytes)
     groups = len({row.group_index for row in rows})
     say()
     say(title(rows, groups))
@@ -20,21 +18,9 @@ def print_curve(rows: list[Measurement]) -> None:
         print_troubles(rows)
         return
     print_table([_line(at_size, groups) for at_size in sizes.values()], left=("slowest group", "status", "ran as"))
-    if len(sizes) > 1 and (summary := _summary(list(filter(None, map(median_row, sizes.values()))))):
+    if len(sizes) > 1 and (summary := _summary(list(filter(None, map(_median_row, sizes.values()))))):
         say(summary)
     print_troubles(rows)
-
-
-def print_troubles(rows: list[Measurement]) -> None:
-    groups = len({row.group_index for row in rows})
-    troubles: dict[tuple[str, str, str | None], dict[str, None]] = defaultdict(dict)
-    for row in rows:
-        if row.status != "ok":
-            where = f"{row.group} group {row.group_index}, " if groups > 1 else ""
-            where += "".join(f"{name}={value}, " for name, value in (row.setting or {}).items())
-            troubles[row.status, where, row.reason][format_size(row.size_bytes)] = None
-    for (status, where, reason), troubled in troubles.items():
-        say(f"{status}: {where}{some(troubled)}: {reason}")
 
 
 def title(rows: list[Measurement], groups: int, shown: str = "median") -> str:
@@ -57,7 +43,7 @@ def title(rows: list[Measurement], groups: int, shown: str = "median") -> str:
         *sorted({f"EMULATED by {row.emulated}" for row in rows if row.emulated}),
         *sorted({transport for row in rows for transport in row.transports or ()}),
         "GPUDirect RDMA" if all(row.gpudirect_rdma for row in rows) else None,
-        "SHARED GPU: not a link's figures" if any(row.shared_device for row in rows) else None,
+        shared_mark(rows),
     ]
     return f"{first.op} on {first.group} ({members}): {', '.join(filter(None, parts))}"
 
@@ -66,20 +52,17 @@ def _fastest_first(rows: list[Measurement]) -> list[Measurement]:
     return sorted((row for row in rows if row.status == "ok"), key=lambda row: row.time_us or 0)
 
 
-def median_row(rows: list[Measurement]) -> Measurement | None:
+def _median_row(rows: list[Measurement]) -> Measurement | None:
     """A real group's row, so that its time and bandwidth belong together; the faster of two middle ones."""
     measured = _fastest_first(rows)
     return measured[(len(measured) - 1) // 2] if measured else None
 
 
 def _line(rows: list[Measurement], groups: int) -> dict[str, str]:
-    row = median_row(rows) or rows[0]
+    row = _median_row(rows) or rows[0]
     line = {
         "size": format_size(row.size_bytes),
-        "time us": figure(row.time_us),
-        "+/-": uncertainty(row),
-        "p95 us": figure(row.p95_us),
-        "p99 us": figure(row.p99_us),
+        **time_cells(row),
         "algbw GB/s": figure(row.algbw_gb_per_s),
         "busbw GB/s": figure(row.busbw_gb_per_s),
         "SMs": "-" if row.sms is None else str(row.sms),
@@ -94,19 +77,8 @@ def _line(rows: list[Measurement], groups: int) -> dict[str, str]:
         line["slowest us"] = figure(slowest.time_us)
         line["slowest busbw"] = figure(slowest.busbw_gb_per_s)
         line["slowest group"] = named if slowest.time_us else "-"
-    line["status"] = ", ".join(sorted({row.status for row in rows} - {"ok"}))
+    line["status"] = status_cell(rows)
     return line
-
-
-def overlap_cells(row: Measurement) -> dict[str, str]:
-    slowdowns = {"slowed by GEMM": row.overlap_slowdown, "slows GEMM": row.gemm_slowdown}
-    return {name: f"{ratio:.2f}x" if ratio else "-" for name, ratio in slowdowns.items()}
-
-
-def uncertainty(row: Measurement) -> str:
-    if not (row.time_us and row.time_low_us and row.time_high_us):
-        return "-"
-    return f"{(row.time_high_us - row.time_low_us) / 2 / row.time_us:.1%}"
 
 
 def _summary(rows: list[Measurement]) -> str:

@@ -5,7 +5,8 @@ from typing import Any
 
 from collbench.results.cases import MOE_STEPS
 from collbench.results.records import Measurement
-from collbench.results.report_curves import overlap_cells, print_troubles, title
+from collbench.results.reports.curves import title
+from collbench.results.reports.parts import overlap_cells, print_troubles
 from collbench.results.terminal import figure, print_table, say
 from collbench.results.units import format_size
 from collbench.results.variations import compare_values

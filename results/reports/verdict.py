@@ -2,30 +2,33 @@
 
 import statistics
 from collections import defaultdict
-from typing import Any
+from dataclasses import asdict
 
+from collbench.results.findings import Verdict
 from collbench.results.journal import Run
 from collbench.results.naming import counted
-from collbench.results.terminal import figure, print_table, say
+from collbench.results.terminal import figure, print_json, print_table, say
 
 
-def print_verdict(verdict: dict[str, Any], run: Run) -> None:
+def present_verdict(verdict: Verdict, run: Run, as_json: bool = False) -> None:
+    if as_json:
+        print_json({"path": str(run.path), **asdict(verdict)})
+        return
     say()
     _print_stages(run)
-    rounds = f" after {counted(verdict['rounds'], 'round')}" if verdict["rounds"] else ""
-    say(f"Verdict: {verdict['verdict'].upper()}{rounds}")
-    for finding in verdict["findings"]:
-        say(f"  {finding['severity']} ({finding['kind']}): {finding['message']}")
-    for label, key in (("Open", "doubts"), ("Reference", "held_to"), ("Not covered", "not_covered")):
-        for text in verdict[key][:3] if key == "held_to" else verdict[key]:
-            say(f"{label}: {text}")
-    if worst := verdict["worst_interval"]:
+    rounds = f" after {counted(verdict.rounds, 'round')}" if verdict.rounds else ""
+    say(f"Verdict: {verdict.verdict.upper()}{rounds}")
+    for finding in verdict.findings:
+        say(f"  {finding.severity} ({finding.kind}): {finding.message}")
+    for remark in verdict.remarks(most_references=3):
+        say(remark)
+    if worst := verdict.worst_interval:
         say(
-            f"Worst of {counted(worst['intervals'], 'interval')}: {figure(worst['busbw_gb_per_s'])} GB/s, "
-            f"{' with '.join(worst['hosts'])}, ending {worst['ended']}"
+            f"Worst of {counted(worst.intervals, 'interval')}: {figure(worst.busbw_gb_per_s)} GB/s, "
+            f"{' with '.join(worst.hosts)}, ending {worst.ended}"
         )
-    say(f"Good hosts: {verdict['good_hosts'] or 'none'}")
-    say(f"Bad hosts: {verdict['bad_hosts'] or 'none'}")
+    say(f"Good hosts: {verdict.good_hosts or 'none'}")
+    say(f"Bad hosts: {verdict.bad_hosts or 'none'}")
     say(f"Results: {run.path}")
 
 

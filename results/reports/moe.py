@@ -3,10 +3,10 @@
 from collections import defaultdict
 
 from collbench.results.cases import MOE_STEPS
-from collbench.results.moe_shape import OPTIONS
+from collbench.results.moe_shape import options_in
 from collbench.results.naming import counted, some
 from collbench.results.records import Measurement
-from collbench.results.report_curves import overlap_cells, print_troubles, uncertainty
+from collbench.results.reports.parts import overlap_cells, print_troubles, shared_mark, status_cell, time_cells
 from collbench.results.terminal import figure, print_table, say
 from collbench.results.units import format_size
 
@@ -14,7 +14,7 @@ from collbench.results.units import format_size
 def print_moe(rows: list[Measurement]) -> None:
     tables: dict[str | None, dict[tuple[int, int, str], list[Measurement]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        tables[row.dtype][(row.shape or {})["tokens"], MOE_STEPS.index(row.op), backend_name(row)].append(row)
+        tables[row.dtype][(row.shape or {})["tokens"], MOE_STEPS.index(row.op), _backend_name(row)].append(row)
     for lines in tables.values():
         together = [row for line in lines.values() for row in line]
         say()
@@ -24,8 +24,8 @@ def print_moe(rows: list[Measurement]) -> None:
         print_troubles(together)
 
 
-def backend_name(row: Measurement) -> str:
-    options = {name: value for name, value in (row.shape or {}).items() if name in OPTIONS} | (row.setting or {})
+def _backend_name(row: Measurement) -> str:
+    options = options_in(row)
     return " ".join(
         [row.backend, *(value if name == "kernel" else f"{name}={value}" for name, value in options.items())]
     )
@@ -44,7 +44,7 @@ def _title(rows: list[Measurement]) -> str:
         f"{shape['routing']} routing",
         first.dtype,
         first.mode,
-        "SHARED GPU: not a link's figures" if any(row.shared_device for row in rows) else None,
+        shared_mark(rows),
     ]
     where = f"{groups} groups of {members} at once, slowest group" if groups > 1 else members
     return f"MoE on {first.group} ({where}): {', '.join(filter(None, parts))}"
@@ -59,11 +59,8 @@ def _line(rows: list[Measurement]) -> dict[str, str]:
     return {
         "tokens": str((row.shape or {})["tokens"]),
         "step": row.op.replace("_", " "),
-        "backend": backend_name(row),
-        "time us": figure(row.time_us),
-        "+/-": uncertainty(row),
-        "p95 us": figure(row.p95_us),
-        "p99 us": figure(row.p99_us),
+        "backend": _backend_name(row),
+        **time_cells(row),
         "kernel us": figure(row.kernel_us),
         "epilogue us": figure(row.epilogue_us),
         "SMs": "-" if row.sms is None else str(row.sms),
@@ -75,5 +72,5 @@ def _line(rows: list[Measurement]) -> dict[str, str]:
         "imbalance": figure(row.imbalance, 3),
         **overlap_cells(row),
         "slowest group": f"{row.group_index} on {some(row.hosts, ',')}" if several and row.time_us else "-",
-        "status": ", ".join(sorted({row.status for row in rows} - {"ok"})),
+        "status": status_cell(rows),
     }

@@ -1,0 +1,71 @@
+"""Wall time and kernel times of a sweep over tokens and SMs, beside DeepEP 2.1's own test. It needs GPUs on one node.
+
+The peer is launched for each point, and stops after its first case: an FP8 dispatch and its combine.
+"""
+
+import itertools
+import re
+import statistics
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+import click
+from commands import timed, timed_rows
+
+HIDDEN, EXPERTS, TOPK = 7168, 256, 8
+TOLERANCE = 0.05
+# A line for each rank. The "expanded", "cached" and "reduced" forms have lines of their own.
+_KERNEL = re.compile(r"EP: +\d+/\d+ \| (dispatch|combine): [^|]* ([\d.]+) us,")
+
+
+def ours(ranks, tokens, sms):
+    shape = f"--tokens {tokens} --hidden {HIDDEN} --experts {EXPERTS} --topk {TOPK} --dtype fp8"
+    seconds, rows = timed_rows(f"moe --backend deepep-v2 --ranks {ranks} {shape} --vary sms={sms}")
+    passes = defaultdict(list)
+    for row in rows:
+        if row["kernel_us"]:
+            passes[row["shape"]["tokens"], int(row["setting"]["sms"]), row["op"]].append(row["kernel_us"])
+    return seconds, {point: statistics.median(times) for point, times in passes.items()}
+
+
+def theirs(peer, ranks, tokens, sms):
+    shape = f"--hidden {HIDDEN} --num-experts {EXPERTS} --num-topk {TOPK} --num-processes {ranks} --allow-hybrid-mode 0"
+    total, by_rank = 0, defaultdict(list)
+    for count, width in itertools.product(map(int, tokens.split(",")), map(int, sms.split(","))):
+        point = ["--num-tokens", count, "--num-sms", width, "--test-first-only"]
+        seconds, output = timed(sys.executable, peer, *shape.split(), *point)
+        total += seconds
+        if not (found := _KERNEL.findall(output)):
+            raise click.ClickException(f"{peer} printed no kernel time:\n{output[-2000:]}")
+        for step, microseconds in found:
+            by_rank[count, width, step].append(float(microseconds))
+    return total, {point: statistics.fmean(times) for point, times in by_rank.items()}
+
+
+@click.command(help=__doc__)
+@click.option(
+    "--peer", type=click.Path(path_type=Path), help="tests/elastic/test_ep.py of the DeepEP that is installed."
+)
+@click.option("--ranks", default=8, show_default=True)
+@click.option("--tokens", default="128,1024,4096", show_default=True)
+@click.option("--sms", default="8,16,24", show_default=True)
+def main(peer, ranks, tokens, sms):
+    if not peer or not peer.is_file():
+        raise click.ClickException("DeepEP's test is absent: give its tests/elastic/test_ep.py as --peer")
+    # Whichever side went first would compile the kernels for both.
+    ours(ranks, tokens, sms)
+    theirs(peer, ranks, tokens, sms)
+    (our_seconds, own), (their_seconds, peers) = ours(ranks, tokens, sms), theirs(peer, ranks, tokens, sms)
+    print(f"{our_seconds:.1f} s against {their_seconds:.1f} s, {their_seconds / our_seconds:.2f}x faster")
+    for point, due in peers.items():
+        name = "{} tokens, {} SMs, {}".format(*point)
+        if point in own:
+            gap = own[point] / due - 1
+            print(f"{name}: {own[point]:.1f} us against {due:.1f}, {gap:+.1%}{'  MISSED' * (abs(gap) > TOLERANCE)}")
+        else:
+            print(f"{name}: not measured, against {due:.1f} us  MISSED")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,51 @@
+"""The nodes of an audit, numbered in switch order, and which of them are still in it."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+
+from collbench.results.records import Seat
+
+
+class Roster:
+    def __init__(self, seats: Sequence[Seat], switches: Mapping[str, str]) -> None:
+        self._seats = seats
+        by_host: dict[str, dict[int, int]] = defaultdict(dict)
+        for seat in seats:
+            if seat.host and seat.local_rank is not None:
+                by_host[seat.host][seat.local_rank] = seat.rank
+        hosts = sorted(by_host, key=lambda host: (switches.get(host, ""), _naturally(host)))
+        self.number = {host: node for node, host in enumerate(hosts)}
+        self._ranks = [by_host[host] for host in hosts]  # node -> rail -> rank
+        self.rails = sorted({rail for ranks in self._ranks for rail in ranks})
+        self.dead_rails: set[int | None] = set()
+        self._out: set[int] = set()
+        self.leave_out(seat.rank for seat in seats if seat.problem)
+        cliques: dict[str | None, set[int]] = defaultdict(set)
+        for seat in seats:
+            if seat.clique and seat.host:
+                cliques[seat.clique].add(self.number[seat.host])
+        self.domains = [sorted(nodes) for nodes in cliques.values() if len(nodes) > 1]
+
+    def leave_out(self, ranks: Iterable[int]) -> None:
+        hosts = (self._seats[rank].host for rank in ranks)
+        self._out.update(self.number[host] for host in hosts if host in self.number)
+
+    def still_in(self, nodes: Iterable[int] | None = None) -> list[int]:
+        return sorted(set(range(len(self._ranks)) if nodes is None else nodes) - self._out)
+
+    def serving(self, rail: int) -> list[int]:
+        return [node for node in self.still_in() if rail in self._ranks[node]]
+
+    def whole(self, nodes: Iterable[int]) -> list[int]:
+        return [rank for node in nodes for _, rank in sorted(self._ranks[node].items())]
+
+    def on_rail(self, nodes: Iterable[int], rail: int | None) -> list[int]:
+        if rail in self.dead_rails:
+            return []
+        return [self._ranks[node][rail] for node in nodes if rail in self._ranks[node] and node not in self._out]
+
+
+def _naturally(name: str) -> list[tuple[str, int]]:
+    """node2 before node10."""
+    return [(text, int(digits or 0)) for text, digits in re.findall(r"(\D*)(\d*)", name)]

@@ -1,0 +1,99 @@
+"""Opens a stored run, holding each field to its annotation."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from datetime import datetime
+from pathlib import Path
+from typing import Any, TypeVar
+
+import msgspec
+
+from collbench.results.cases import MOE_STEPS
+from collbench.results.errors import NewerFormat, UsageError
+from collbench.results.journal import Run, stamp
+from collbench.results.moe_shape import MoeShape
+from collbench.results.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, RUN_FILES, Measurement, RunInfo
+
+Record = TypeVar("Record", Measurement, RunInfo)
+
+_NAMES = {kind: {field.name for field in fields(kind)} for kind in (Measurement, RunInfo)}
+
+
+def folder_of(path: Path) -> Path:
+    """A run is named by its folder, or by a file in it."""
+    return path.parent if path.name in RUN_FILES else path
+
+
+def read_run(path: Path) -> Run:
+    folder = folder_of(path).absolute()
+    info = _read_info(folder)
+    with reading(folder / ROWS_FILE):
+        *lines, tail = (folder / ROWS_FILE).read_text(encoding="utf-8-sig", errors="replace").split("\n")
+    cut = bool(tail.strip()) and not (tail.rstrip().endswith("}") and tail.count("{") == tail.count("}"))
+    rows = []
+    try:
+        for number, line in enumerate(lines if cut else [*lines, tail], 1):  # noqa: B007 - the error names it
+            if line.strip():
+                rows.append(_measurement(line))
+    except Exception:
+        with reading(f"line {number} of {folder / ROWS_FILE}"):
+            raise
+    if cut:
+        info.warnings.append(f"the last line of {ROWS_FILE} was cut short, and is left out")
+    # The rows that a bad copy lost may be the ones that failed, so what is left must not pass for a whole run.
+    if info.state == "complete" and (cut or len(rows) < (info.measurement_count or 0)):
+        info.state, info.error = "aborted", f"{ROWS_FILE} has lost rows since it was written: {len(rows):,} are left."
+    return Run(folder, info, rows)
+
+
+@contextmanager
+def reading(what: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"cannot read {what}: {error.strerror}") from error
+    except KeyError as error:
+        raise UsageError(f"{what} is damaged: it lacks {error}") from error
+    except (ValueError, TypeError, AttributeError, OverflowError, RecursionError, msgspec.ValidationError) as error:
+        raise UsageError(f"{what} is damaged: {error}") from error
+
+
+def _read_info(folder: Path) -> RunInfo:
+    if not (folder / INFO_FILE).is_file():
+        inside = sorted(file.parent for file in folder.glob(f"*/{INFO_FILE}"))
+        hint = f"; the latest run inside it is {inside[-1]}" if inside else ""
+        raise UsageError(f"{folder} is not a run: it has no {INFO_FILE}{hint}")
+    with reading(folder / INFO_FILE):
+        stored = _DECODER.decode((folder / INFO_FILE).read_text(encoding="utf-8-sig"))
+        version = stored.pop("format_version")
+        if version > FORMAT_VERSION:
+            raise NewerFormat(
+                f"{folder} has format {version}, and this collbench reads up to {FORMAT_VERSION}: upgrade it"
+            )
+        info = _build(RunInfo, stored)
+        info.started = stamp(datetime.fromisoformat(info.started.replace("Z", "+00:00")))
+        return info
+
+
+def _measurement(line: str) -> Measurement:
+    row = _build(Measurement, _DECODER.decode(line))
+    if row.op in MOE_STEPS:
+        msgspec.convert(row.shape, MoeShape)
+    return row
+
+
+def _build(kind: type[Record], stored: dict[str, Any]) -> Record:
+    # A name with a wrong letter would otherwise read as a figure that was not measured.
+    if not stored.keys() <= _NAMES[kind]:
+        raise ValueError(f"it has the field {min(stored.keys() - _NAMES[kind])!r}, unknown to this release")
+    return msgspec.convert(stored, kind)
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(f"{constant} is no figure")
+
+
+# Not msgspec's, which refuses the lone surrogates that a file name may bring.
+_DECODER = json.JSONDecoder(parse_constant=_refuse)
