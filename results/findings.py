@@ -1,12 +1,13 @@
 """What an audit or a host check concludes."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal, TypedDict
 
 from collbench.results.units import Count, Figure
 
 Kind = Literal["node", "nic", "link", "fabric", "cluster"]
 Severity = Literal["fault", "warning"]
+CheckStatus = Literal["fault", "warning", "not checked", "ok"]  # the worst first
 Outcome = Literal["pass", "fail", "inconclusive"]
 
 
@@ -17,6 +18,20 @@ class Finding:
     severity: Severity
     message: str  # the evidence, its threshold, and what to check next
     local_rank: Count | None = None  # for a NIC
+
+
+class HostCheck(TypedDict):
+    name: str
+    status: CheckStatus
+    detail: str
+    kind: Kind  # of the finding that it leads to
+    explains: list[str]  # the facts that its complaint stands for
+
+
+class HostReport(TypedDict):
+    checks: list[HostCheck]
+    facts: dict[str, str]
+    nics: list[dict[str, Any]]
 
 
 @dataclass

@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from collbench.results.cases import MOE_STEPS
 from collbench.results.errors import NewerFormat, UsageError
 from collbench.results.journal import Run, stamp
 from collbench.results.moe_shape import MoeShape
 from collbench.results.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, RUN_FILES, Measurement, RunInfo
 
-Record = TypeVar("Record", Measurement, RunInfo)
+Record = TypeVar("Record", Measurement, RunInfo, MoeShape)
 
-_NAMES = {kind: {field.name for field in fields(kind)} for kind in (Measurement, RunInfo)}
+_SHORTEST_TIME_US = 1e-100  # so that any ratio of two is finite
+_NAMES = {kind: {field.name for field in fields(kind)} for kind in (Measurement, RunInfo, MoeShape)}
 
 
 def folder_of(path: Path) -> Path:
@@ -79,8 +79,12 @@ def _read_info(folder: Path) -> RunInfo:
 
 def _measurement(line: str) -> Measurement:
     row = _build(Measurement, _DECODER.decode(line))
-    if row.op in MOE_STEPS:
-        msgspec.convert(row.shape, MoeShape)
+    if 0 < (row.time_us or 0) < _SHORTEST_TIME_US:
+        raise ValueError(f"time_us cannot be {row.time_us}")
+    if len(row.setting or {}) > 1:
+        raise ValueError("it has more than one varied setting")
+    if row.is_moe:
+        _build(MoeShape, row.shape or {})
     return row
 
 

@@ -3,7 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from collbench.results.findings import Finding, Verdict
+from collbench.results.cases import MOE_STEPS
+from collbench.results.findings import Finding, HostReport, Verdict
 from collbench.results.units import Count, Figure
 
 FORMAT_VERSION = 1
@@ -100,6 +101,11 @@ class Measurement:
     samples_us: list[Figure] | None = None
 
     @property
+    def is_moe(self) -> bool:
+        """An imported program may bear any name."""
+        return self.op in MOE_STEPS and self.source == "collbench"
+
+    @property
     def curve(self) -> dict[str, Any]:
         """What the rows of one sweep over sizes have in common, on every group of an axis."""
         return {name: getattr(self, name) for name in _CURVE_FIELDS}
@@ -132,7 +138,7 @@ class Host:
     environment: dict[str, str]
     rdma_nics: list[str]
     switch: str | None = None
-    report: dict[str, Any] | None = None  # of the host checks
+    report: HostReport | None = None
 
 
 @dataclass(kw_only=True)

@@ -13,7 +13,6 @@ from collbench.audit.verdict import baseline_of, judge
 from collbench.execution.misfits import misfits
 from collbench.results.errors import UsageError
 from collbench.results.naming import host_list
-from collbench.results.units import parse_rate
 from support.simulated_cluster import LINK, Cluster, random_trial
 
 
@@ -192,19 +191,6 @@ def test_a_host_that_lost_a_gpu_is_left_out():
 
     assert set(misfits(greetings([4, 3, 4]))) == {4, 5, 6, 7}
     assert misfits(greetings([1, 1])) == misfits(greetings([0, 0])) == misfits(greetings([8, 4])) == {}
-
-
-@pytest.mark.parametrize(
-    ("text", "rate"), [("400Gbit", 50), ("50GB", 50), ("160 Mbit/s", 0.02), ("400Gb/s", 50), ("400gbps", 50)]
-)
-def test_rates(text, rate):
-    assert parse_rate(text) == pytest.approx(rate)
-
-
-@pytest.mark.parametrize("text", ["400", "400G", "400gb", "0Gbit", "-1GB", "fast"])
-def test_a_rate_needs_its_unit(text):
-    with pytest.raises(UsageError):
-        parse_rate(text)
 
 
 @pytest.mark.parametrize("document", [{"peer": 0.9}, {"peers": 90}, {"peers": "90%"}, {"peers": float("nan")}])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 from functools import reduce
 from operator import getitem
@@ -105,6 +106,28 @@ def test_any_bytes_anywhere(source, in_rows, place, length, instead):
     start = int(place * len(content))
     file.write_bytes(content[:start] + instead + content[start + length :])
     read_in_every_way()
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "command"),
+    [
+        ("measurements.jsonl", r'"ranks": \[\d', '"ranks": [99', "judge"),
+        ("measurements.jsonl", r'"ranks": \[.*?\]', '"ranks": []', "judge"),
+        ("measurements.jsonl", '"suspects": null', '"suspects": [99]', "judge"),
+        ("measurements.jsonl", r'"nics": \[.*?\]', '"nics": ["one"]', "judge"),
+        ("measurements.jsonl", '"setting": null', '"setting": {"a": "1", "b": "2"}', "show"),
+        ("measurements.jsonl", r'"time_us": [\d.]+', '"time_us": 1e-320', "compare h/a"),
+        ("measurements.jsonl", '"op": "all_reduce"', '"op": "dispatch"', "show"),
+        ("run.json", '"rank": 0', '"rank": 1', "judge"),
+        ("run.json", '"checks"', '"cheques"', "judge"),
+        ("run.json", '"good_hosts"', '"god_hosts"', "show"),
+    ],
+)
+def test_fields_that_do_not_fit_together_are_refused(name, old, new, command):
+    with_copies(DATA / "runs/format-1-audit")
+    file = Path("h/run", name)
+    file.write_text(re.sub(old, new, file.read_text(), count=1))
+    assert "is damaged" in call(f"{command} h/run", 2).stderr
 
 
 @pytest.mark.parametrize("part_of_a_line", ["", '{"op": "all_re'])

@@ -59,7 +59,7 @@ def audit_rows():
 
 
 def moe_rows():
-    shape = {"tokens": 128, "hidden": 7168}
+    shape = {"tokens": 128, "hidden": 7168, "experts": 256, "topk": 8}
     return [
         row(
             2**20,

@@ -308,3 +308,7 @@ def test_the_public_logs_are_judged():
     for name in ("h100_10node_5ops.log", "h100_10node_1gpu_5ops.log"):
         healthy = document(f"import {SHARED}/nccl-tests/{name}")["path"]
         assert document(f"judge {healthy} --link-rate 400Gbit")["verdict"] == "pass"
+
+
+def test_a_program_that_bears_the_name_of_a_moe_step_is_a_plain_sweep():
+    assert "dispatch on world" in call("import -", stdin=nccl_log().replace("all_reduce_perf", "dispatch_perf")).stdout

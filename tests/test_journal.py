@@ -9,7 +9,7 @@ from collbench.cli.main import main
 from collbench.results.errors import UsageError
 from collbench.results.journal import Journal
 from collbench.results.reader import read_run
-from support.commands import DATA
+from support.commands import DATA, collbench
 from support.records import info, row
 
 
@@ -95,3 +95,8 @@ def test_the_table_has_the_median_and_names_the_slowest_group():
     assert line.split()[2:7] == ["125.0", "8.000", "8.000", "400.0", "2.500"]
     assert line.rstrip().endswith(r"1: ranks 1,4 on [red]n1\x1b[2J")
     assert show(folder, "--each-group").stdout.count("KiB") == 3
+
+
+def test_a_name_that_the_locale_lacks_is_escaped():
+    folder = written(row(status="failed", reason="nœud"))
+    assert r"n\u0153ud" in collbench(f"show {folder}", env={"PYTHONIOENCODING": "ascii"}).stdout

@@ -92,7 +92,7 @@ def test_any_text_is_read_or_refused(pieces):
     try:
         leaves = switches_from_conf("SwitchName=s Nodes=" + "".join(pieces))
     except UsageError as error:
-        assert str(error).startswith("topology.conf")
+        assert str(error).startswith(("line ", "it lists no nodes"))
     else:
         assert leaves and not set("".join(leaves)) & set("[], ")
 

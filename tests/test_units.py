@@ -1,12 +1,16 @@
+import re
+from contextlib import suppress
+from decimal import Decimal
+
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from collbench.results.errors import UsageError
 from collbench.results.naming import name_ranks, spans
 from collbench.results.ops import OPS, bytes_by_distance, bytes_by_position
 from collbench.results.privacy import redact, storable
-from collbench.results.units import format_size, parse_size
+from collbench.results.units import format_size, parse_rate, parse_size
 
 
 @pytest.mark.parametrize(
@@ -26,6 +30,36 @@ def test_bad_sizes_are_refused(text):
 @given(st.integers(1, 2**50))
 def test_a_printed_size_reads_back(size):
     assert parse_size(format_size(size)) == pytest.approx(size, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("text", "rate"), [("400Gbit", 50), ("50GB", 50), ("160 Mbit/s", 0.02), ("400Gb/s", 50), ("400gbps", 50)]
+)
+def test_rates(text, rate):
+    assert parse_rate(text) == pytest.approx(rate)
+
+
+@pytest.mark.parametrize("text", ["400", "400G", "400gb", "0Gbit", "-1GB", "fast"])
+def test_a_rate_needs_its_unit(text):
+    with pytest.raises(UsageError):
+        parse_rate(text)
+
+
+PIECES = st.lists(st.sampled_from([*"0179.,-e kKMGTBbi/s", "bit", "Byte", "ps", "٣", "9" * 30]), max_size=6).map(
+    "".join
+)
+
+
+@settings(max_examples=1000)
+@given(st.sampled_from(["", "4", "1.5"]), PIECES)
+def test_any_text_is_a_right_size_or_rate_or_is_refused(start, rest):
+    text = start + rest
+    number, prefix, unit = re.fullmatch(r"\s*([\d.]*)\s*([kKMGT]?)(.*?)\s*", text).groups()
+    power = " KMGT".index(prefix.upper() or " ")
+    with suppress(UsageError):
+        assert parse_size(text) == int(Decimal(number) * 1024**power)
+    with suppress(UsageError):
+        assert parse_rate(text) == pytest.approx(float(number) * 1000**power / (1e9 if unit[0] == "B" else 8e9))
 
 
 def test_bus_factors_are_those_of_nccl_tests():

@@ -6,7 +6,6 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from collbench.results.cases import MOE_STEPS
 from collbench.results.records import FAULTS, Measurement, Seat
 
 # The stages whose rows are no figures of the network.
@@ -42,11 +41,7 @@ def families(rows: Iterable[Measurement], seats: Sequence[Seat]) -> dict[Family,
     for row in rows:
         # NCCL_TESTS_SPLIT blends its groups into one row, whose hosts are then no group's.
         blended = row.source != "collbench" and (row.concurrent_groups or 1) > 1
-        if (
-            row.hosts
-            and row.status != "skipped"
-            and not (row.suspects or row.shared_device or blended or row.op in MOE_STEPS)
-        ):
+        if row.hosts and row.status != "skipped" and not (row.suspects or row.shared_device or blended or row.is_moe):
             kind = (row.op, row.backend, len(row.hosts), len(row.ranks) // len(row.hosts))
             kinds[kind][row.round, row.group_index, row.hosts[0]].append(row)
     found = {}

@@ -66,7 +66,7 @@ def link_rate_of_nics(info: RunInfo) -> float | None:
         host = info.hosts.get(seat.host or "")
         rates = [
             nic["rate_gb_per_s"]
-            for nic in (host.report if host and host.report else {}).get("nics", ())
+            for nic in (host.report["nics"] if host and host.report else ())
             if nic["active"] and nic["rate_gb_per_s"] and _serves(nic, seat.device_uuid, seat.local_rank, seat.nic)
         ]
         if rates:

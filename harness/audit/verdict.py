@@ -8,19 +8,15 @@ from collbench.audit.evidence import CROSS_RAIL, DOMAINS, GPU_PAIRS, GPU_RDMA, S
 from collbench.audit.groups import Families
 from collbench.audit.pairs import Picture, ports
 from collbench.audit.references import References, Thresholds
+from collbench.results.errors import UsageError
 from collbench.results.findings import Finding, Verdict
 from collbench.results.journal import Run
 from collbench.results.naming import host_list, some
 from collbench.results.records import FAULTS
 
 
-def judged_families(run: Run) -> Families:
-    apart = (SOAK, CROSS_RAIL, GPU_RDMA, GPU_PAIRS, DOMAINS)
-    return families((row for row in run.measurements if row.stage not in apart), run.info.seats)
-
-
 def baseline_of(run: Run) -> dict[str, float]:
-    found = levels.family_levels(judged_families(run), run.info.seats, Thresholds())
+    found = levels.family_levels(_judged_families(run), run.info.seats, Thresholds())
     return {str(family): level for family, level in found.items()}
 
 
@@ -29,7 +25,7 @@ def judge(run: Run, references: References) -> Verdict:
     hosts = sorted(
         {*info.hosts, *(seat.host for seat in info.seats if seat.host), *(h for row in rows for h in row.hosts)}
     )
-    found = judged_families(run)
+    found = _judged_families(run)
     pictures = {family: Picture(trials, ports, limits) for family, trials in found.items() if family.nodes == 2}
     crowded = fabric.is_crowded(pictures)
     doubts = []
@@ -84,6 +80,28 @@ def judge(run: Run, references: References) -> Verdict:
         baseline=references.baseline,
         thresholds=asdict(limits),
     )
+
+
+def _judged_families(run: Run) -> Families:
+    _require_seats(run)
+    apart = (SOAK, CROSS_RAIL, GPU_RDMA, GPU_PAIRS, DOMAINS)
+    return families((row for row in run.measurements if row.stage not in apart), run.info.seats)
+
+
+def _require_seats(run: Run) -> None:
+    """A rank's seat says which host and rail are to blame."""
+    seats = run.info.seats
+    if [seat.rank for seat in seats] != list(range(len(seats))):
+        raise UsageError(f"{run.path} is damaged: its seats are not one for each rank, in order")
+    for row in run.measurements:
+        own = row.source == "collbench"
+        named = [*(row.ranks if own or row.group == "rail" else ()), *(row.suspects or ())]
+        if (
+            max(named, default=-1) >= len(seats)
+            or (own and not row.ranks)
+            or len(row.nics or row.hosts) < len(row.hosts)
+        ):
+            raise UsageError(f"{run.path} is damaged: a row of {row.op} names ranks or hosts that have no seat")
 
 
 def _one_for_each_node(findings: list[Finding]) -> list[Finding]:

@@ -1,6 +1,8 @@
 """The `collbench` command."""
 
 import importlib
+import io
+import sys
 from typing import Any
 
 import click
@@ -42,6 +44,8 @@ class _Commands(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks must not cost the table
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except CollbenchError as error:

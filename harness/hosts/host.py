@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from collbench.hosts.gpus import Driver, Gpu
 from collbench.hosts.nccl_settings import settings_in_force
@@ -12,12 +12,11 @@ from collbench.hosts.npus import find_npus
 from collbench.hosts.ports import Port, rdma_ports
 from collbench.hosts.rails import closest_rails
 from collbench.hosts.system import System
-
-Status = Literal["fault", "warning", "not checked", "ok"]  # the worst first
+from collbench.results.findings import CheckStatus
 
 
 class Note(NamedTuple):
-    status: Status
+    status: CheckStatus
     text: str
     subject: object = None  # the device; those with the same text are named together
 

@@ -30,13 +30,11 @@ from collbench.hosts.checks import (
     throttling,
 )
 from collbench.hosts.gpus import nvidia_driver
-from collbench.hosts.host import Fact, Host, Note, Notes, Status
+from collbench.hosts.host import Fact, Host, Note, Notes
 from collbench.hosts.ports import other_ports
 from collbench.hosts.system import System
-from collbench.results.findings import Kind
+from collbench.results.findings import CheckStatus, HostCheck, HostReport, Kind
 from collbench.results.naming import some
-
-Report = dict[str, Any]
 
 
 class Check(NamedTuple):
@@ -75,31 +73,32 @@ CHECKS = (
 )
 
 
-def inspect_host(root: Path = Path("/")) -> Report:
+def inspect_host(root: Path = Path("/")) -> HostReport:
     system = System(root)
     with nvidia_driver(system) as driver:
         host = Host(system, driver)
         checks = []
-        facts: dict[str, str | None] = {}
+        facts: dict[str, str] = {}
         for check in CHECKS:
             said = list(check.run(host))
             known = [fact for fact in said if isinstance(fact, Fact) and fact.text is not None]
             notes = [note for note in said if isinstance(note, Note)] or [Note("not checked", check.absent)]
             explains = [fact.name for fact in known if fact.judged]
-            checks.append({"name": check.name, **_summary(notes), "kind": check.kind, "explains": explains})
-            facts |= {fact.name: fact.text for fact in known}
+            status, detail = _summary(notes)
+            checks.append(HostCheck(name=check.name, status=status, detail=detail, kind=check.kind, explains=explains))
+            facts |= {fact.name: str(fact.text) for fact in known}
     return {"checks": checks, "facts": facts, "nics": _nics(host)}
 
 
-def _summary(notes: list[Note]) -> dict[str, str]:
+def _summary(notes: list[Note]) -> tuple[CheckStatus, str]:
     """A check is as good as its worst part, so it is "ok" only if every part was read."""
-    status = min((note.status for note in notes), key=get_args(Status).index)
+    status = min((note.status for note in notes), key=get_args(CheckStatus).index)
     subjects: dict[str, list[str]] = defaultdict(list)
     for note in dict.fromkeys(notes):
         if note.status == status:
             subjects[note.text] += [] if note.subject is None else [str(note.subject)]
     parts = (f"{some(names)}: {text}" if names else text for text, names in subjects.items())
-    return {"status": status, "detail": some(parts, "; ")}
+    return status, some(parts, "; ")
 
 
 def _nics(host: Host) -> list[dict[str, Any]]:

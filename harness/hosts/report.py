@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from collbench.hosts.comparison import Reports
-from collbench.hosts.host import Status
-from collbench.results.findings import Finding
+from collbench.results.findings import CheckStatus, Finding
 from collbench.results.naming import counted, some
 from collbench.results.terminal import print_table, say
 
@@ -37,7 +36,7 @@ def _check_rows(reports: Reports) -> list[dict[str, str]]:
             outcomes[check["name"]][check["status"]][host] = check["detail"]
     rows = []
     for name, statuses in outcomes.items():
-        for status in sorted(statuses, key=get_args(Status).index):
+        for status in sorted(statuses, key=get_args(CheckStatus).index):
             details = statuses[status]
             host, detail = next(iter(details.items()))
             example = detail if len(set(details.values())) == 1 else f"as on {host}: {detail}"

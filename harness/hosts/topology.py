@@ -53,9 +53,9 @@ def switches_from_conf(text: str) -> dict[str, str]:
                 leaves[host].append(str(name))
                 room -= 1
         except (ValueError, NodeSetException) as error:
-            raise UsageError(f"topology.conf, line {number}: {error}") from error
+            raise UsageError(f"line {number}: {error}") from error
     if not leaves:
-        raise UsageError("topology.conf lists no nodes: it needs lines such as SwitchName=leaf0 Nodes=node[0-7]")
+        raise UsageError("it lists no nodes, and needs lines such as SwitchName=leaf0 Nodes=node[0-7]")
     return {host: ",".join(sorted(set(names))) for host, names in leaves.items()}
 
 

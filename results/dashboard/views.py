@@ -3,7 +3,6 @@
 import statistics
 from typing import Any
 
-from collbench.results.cases import MOE_STEPS
 from collbench.results.ceilings import ceiling_gb_per_s
 from collbench.results.grouping import grouped
 from collbench.results.moe_shape import OPTIONS, options_in
@@ -111,7 +110,7 @@ class Charts:
 
     def moe(self) -> list[View]:
         views = []
-        steps = (row for row in self._timed if row.op in MOE_STEPS and row.shape)
+        steps = (row for row in self._timed if row.is_moe)
         for rows in grouped(steps, _moe_problem).values():
             shared, bars = common([_moe_variant(row) for row in rows]), []
             for own in grouped(rows, lambda row: key_of(_moe_variant(row))).values():

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from collbench.results.cases import MOE_STEPS
-from collbench.results.moe_shape import options_in
+from collbench.results.moe_shape import MoeShape, options_in
 from collbench.results.naming import counted, some
 from collbench.results.records import Measurement
 from collbench.results.reports.parts import overlap_cells, print_troubles, shared_mark, status_cell, time_cells
@@ -33,15 +33,14 @@ def _backend_name(row: Measurement) -> str:
 
 def _title(rows: list[Measurement]) -> str:
     first = rows[0]
-    shape = first.shape or {}
+    shape = MoeShape(**first.shape or {})
     groups = len({row.group_index for row in rows})
     members = counted(len(first.ranks), "rank")
     parts = [
-        f"hidden {shape['hidden']}",
-        f"{shape['experts']} experts"
-        + (f" and {shape['redundant_experts']} copies" * bool(shape["redundant_experts"])),
-        f"top {shape['topk']}",
-        f"{shape['routing']} routing",
+        f"hidden {shape.hidden}",
+        f"{shape.experts} experts" + (f" and {shape.redundant_experts} copies" * bool(shape.redundant_experts)),
+        f"top {shape.topk}",
+        f"{shape.routing} routing",
         first.dtype,
         first.mode,
         shared_mark(rows),

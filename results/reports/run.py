@@ -1,6 +1,5 @@
 """A whole run: its heading, its tables and how it ended."""
 
-from collbench.results.cases import MOE_STEPS
 from collbench.results.curves import by_curve
 from collbench.results.journal import Run
 from collbench.results.naming import counted, some
@@ -25,9 +24,9 @@ def print_run(run: Run, each_group: bool = False) -> None:
     indexes = sorted({row.group_index for row in run.measurements})
     for chosen in [{index} for index in indexes] if each_group else [set(indexes)]:
         rows = [row for row in run.measurements if row.group_index in chosen]
-        for curve in by_curve(row for row in rows if not row.setting and row.op not in MOE_STEPS):
+        for curve in by_curve(row for row in rows if not row.setting and not row.is_moe):
             print_curve(curve)
-        print_moe([row for row in rows if row.op in MOE_STEPS])
+        print_moe([row for row in rows if row.is_moe])
         print_variations(rows)
     say()
     info = run.info

@@ -16,11 +16,11 @@ def print_variations(rows: list[Measurement]) -> None:
     tables = defaultdict(list)
     for row in rows:
         if row.setting:
-            shared = {"op": None, "shape": None} if row.op in MOE_STEPS else {}
+            shared = {"op": None, "shape": None} if row.is_moe else {}
             tables[repr(row.curve | {"setting": None} | shared)].append(row)
     for varied in tables.values():
         first, contests = varied[0], compare_values(varied)
-        is_moe = first.op in MOE_STEPS
+        is_moe = first.is_moe
         groups = len({row.group_index for row in varied})
         say()
         say(f"{first.backend}, {first.dtype}" if is_moe else title(varied, groups, "slowest"))

@@ -3,7 +3,8 @@
 import pynvml
 
 from collbench.backends.devices.nvml import query
-from collbench.hosts.host import Fact, Host, Note, Notes, Status, variety
+from collbench.hosts.host import Fact, Host, Note, Notes, variety
+from collbench.results.findings import CheckStatus
 
 _SURE = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
 _NOT_GIVEN = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED, pynvml.NVML_ERROR_NO_PERMISSION)
@@ -14,7 +15,9 @@ def check(host: Host) -> Notes:
     if host.driver.error and host.driver.error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
         errors["NVML"] = host.driver.error
     for subject, error in errors.items():
-        status: Status = "fault" if error.value in _SURE else "not checked" if error.value in _NOT_GIVEN else "warning"
+        status: CheckStatus = (
+            "fault" if error.value in _SURE else "not checked" if error.value in _NOT_GIVEN else "warning"
+        )
         yield Note(status, f"{error}. See nvidia-smi, and Xid lines in dmesg", subject)
     if not host.gpus:
         return

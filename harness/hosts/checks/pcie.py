@@ -5,9 +5,10 @@ from pathlib import Path
 import pynvml
 
 from collbench.hosts.gpus import Gpu
-from collbench.hosts.host import Host, Note, Notes, Status
+from collbench.hosts.host import Host, Note, Notes
 from collbench.hosts.ports import Port
 from collbench.hosts.system import read_number
+from collbench.results.findings import CheckStatus
 
 _WIDEST = 32  # a virtual function reports 0, 63 or 255
 
@@ -29,7 +30,7 @@ def check(host: Host) -> Notes:
                 yield Note("warning", f"{lower.name} runs at {slow[0]:g} of {slow[1]:g} GT/s. Check the slot", device)
 
 
-def _width(device: Gpu | Port, chain: tuple[Path, ...], devices: list[Gpu | Port], if_sure: Status) -> Note:
+def _width(device: Gpu | Port, chain: tuple[Path, ...], devices: list[Gpu | Port], if_sure: CheckStatus) -> Note:
     now, most = _own_width(device)
     if not now or not most or max(now, most) > _WIDEST:
         return Note("not checked", "the link's width cannot be read", device)
