@@ -1,6 +1,7 @@
 """What a run stores. docs/format.md describes each field."""
 
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any, Literal
 
 from collbench.results.cases import MOE_STEPS
@@ -17,6 +18,7 @@ _CURVE_FIELDS = (
     *("group", "stage", "op", "backend", "dtype", "redop", "root", "in_place", "skew", "wrap_around"),
     *("shape", "setting", "source", "mode"),
 )
+_curve_values = attrgetter(*_CURVE_FIELDS)
 
 
 @dataclass(kw_only=True)
@@ -108,7 +110,7 @@ class Measurement:
     @property
     def curve(self) -> dict[str, Any]:
         """What the rows of one sweep over sizes have in common, on every group of an axis."""
-        return {name: getattr(self, name) for name in _CURVE_FIELDS}
+        return dict(zip(_CURVE_FIELDS, _curve_values(self), strict=True))
 
 
 @dataclass(kw_only=True)

@@ -7,14 +7,10 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+from rich.cells import cell_len
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
-# A table is never squeezed: a cropped figure is a wrong figure.
-_ANY_WIDTH = 10_000
+_GUTTER = "   "
 
 
 def printable(text: str) -> str:
@@ -51,12 +47,13 @@ def print_table(rows: Sequence[Mapping[str, str]], left: Sequence[str] = ()) -> 
         for name in dict.fromkeys(name for row in rows for name in row)
         if any(row.get(name, "") not in ("", "-") for row in rows)
     ]
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
-    for name in names:
-        table.add_column(Text(printable(name)), justify="left" if name in left else "right")
-    for row in rows:
-        table.add_row(*(Text(printable(row.get(name, ""))) for name in names))
-    console = Console(width=_ANY_WIDTH)
-    with console.capture() as drawn:
-        console.print(table)
-    print("\n".join(line.rstrip() for line in drawn.get().splitlines()), flush=True)
+    # Not rich's Table, which took nine tenths of the time of `show`. No cell is ever cropped.
+    lines = [list(map(printable, names)), *([printable(row.get(name, "")) for name in names] for row in rows)]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+
+    def padded(cell: str, name: str, width: int) -> str:
+        gap = " " * (width - cell_len(cell))
+        return cell + gap if name in left else gap + cell
+
+    heading, *body = (_GUTTER.join(map(padded, cells, names, widths)) for cells in lines)
+    print("\n".join(line.rstrip() for line in (heading, "-" * cell_len(heading), *body)), flush=True)

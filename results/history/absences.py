@@ -1,6 +1,7 @@
 """Cases that used to run, and now fail or are missing."""
 
 from collections import defaultdict
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 
@@ -26,15 +27,15 @@ class _Attendance:
     def __init__(self, history: History) -> None:
         self._history, rows = history, history.rows
         self._faulty = np.isin(rows["status"], [STATUSES.index(status) for status in FAULTS])
-        sweeps = _numbered([key_of(sweep, without=CIRCUMSTANCES) for sweep in history.sweeps])
-        sizes, size_numbers = np.unique(rows["size"], return_inverse=True)
-        _, self._first_row, self._cases = np.unique(
-            sweeps[rows["sweep"]] * len(sizes) + size_numbers, return_index=True, return_inverse=True
-        )
+        sweeps = _numbered([key_of(sweep, without=CIRCUMSTANCES) for sweep in history.sweeps]).tolist()
+        cases = _numbered([(sweeps[sweep], size) for sweep, size in history.rung_names()])
+        self._cases, self._a_row_of = np.zeros(len(rows), np.int64), np.zeros(cases.max(initial=-1) + 1, np.int64)
+        for case, positions in zip(cases, history.rungs, strict=True):
+            self._cases[positions], self._a_row_of[case] = case, positions[0]
         self._launches = _numbered([repr([sweep.get(name) for name in _LAUNCH_FIELDS]) for sweep in history.sweeps])
         self._imported = np.array([sweep.get("source") != "collbench" for sweep in history.sweeps], bool)
         self._bounds = np.searchsorted(rows["run"], np.arange(len(history.runs) + 1))
-        self._ran, self._tried = np.zeros((2, len(history.runs), len(self._first_row)), bool)
+        self._ran, self._tried = np.zeros((2, len(history.runs), len(self._a_row_of)), bool)
         ok, tried = rows["status"] == _OK, rows["status"] != _SKIPPED
         self._ran[rows["run"][ok], self._cases[ok]] = True
         self._tried[rows["run"][tried], self._cases[tried]] = True
@@ -49,7 +50,7 @@ class _Attendance:
         by_launch = self._imported[rows["sweep"][faults]] & (rows["status"][faults] == STATUSES.index("failed"))
         keys = np.where(by_launch, -1 - self._launches[rows["sweep"][faults]], self._cases[faults])
         order = np.argsort(keys, kind="stable")
-        launch_of_case = self._launches[rows["sweep"][self._first_row]]
+        launch_of_case = self._launches[rows["sweep"][self._a_row_of]]
         found = []
         for chosen in split_where_changed(order, keys[order]):
             key = keys[chosen[0]]
@@ -138,6 +139,6 @@ class _Attendance:
         return dict(zip(cases[skipped].tolist(), notes, strict=True))
 
 
-def _numbered(keys: list[str]) -> Integers:
-    numbers: dict[str, int] = {}
+def _numbered(keys: Sequence[Hashable]) -> Integers:
+    numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)

@@ -91,11 +91,13 @@ def _digest(run: Run, written_ns: int) -> Digest:
     def position(kind: str, text: str) -> int:
         return texts[kind].setdefault(text, len(texts[kind]))
 
-    rows = []
+    rows, previous = [], None
     for row in run.measurements:
         if row.status == "ok" and not row.size_bytes and row.op != "barrier":
             continue  # nccl-tests times sizes that round down to nothing
-        sweep, hosts = position("sweep", key_of(sweep_of(row))), position("hosts", json.dumps(sorted(row.hosts)))
+        if (own := (sweep_of(row), row.hosts)) != previous:  # most rows differ from the last only in their size
+            sweep, hosts = position("sweep", key_of(own[0])), position("hosts", json.dumps(sorted(row.hosts)))
+            previous = own
         slots[sweep, row.size_bytes, hosts] += 1
         place = (position("note", _note(row)), slots[sweep, row.size_bytes, hosts] - 1, row.group_index)
         time = row.time_us if row.status == "ok" and row.time_us else np.nan

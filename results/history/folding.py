@@ -2,7 +2,7 @@
 
 import hashlib
 from bisect import bisect_left
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,13 +33,13 @@ class Line:
 
 def fold(history: History, regressions: list[Regression]) -> list[Line]:
     alike = grouped(regressions, lambda each: _likeness(history, each))
-    ladders = _sizes_by_sweep(history) if regressions else {}
+    ladders = grouped(history.rung_names(), lambda name: name[0])
     lines = []
     for likeness, members in alike.items():
         if members[0].kind == "node":
             lines.append(_line(history, likeness, members))
             continue
-        ladder = sorted({size for each in members for size in ladders[each.sweep]})
+        ladder = sorted({size for each in members for _, size in ladders[each.sweep]})
         for dated in _by_date(members):
             lines += [_line(history, likeness, part) for part in _by_size(dated, ladder)]
     return sorted(lines, key=lambda line: -max(each.change or np.inf for each in line.members))
@@ -50,14 +50,6 @@ def _likeness(history: History, each: Regression) -> str:
         return repr(each.hosts)
     sweep = key_of(history.sweeps[each.sweep], without=("in_place", *CIRCUMSTANCES))
     return repr((each.kind, each.confirmed, sweep))
-
-
-def _sizes_by_sweep(history: History) -> dict[int, set[int]]:
-    sizes, numbers = np.unique(history.rows["size"], return_inverse=True)
-    ladders = defaultdict(set)
-    for pair in np.unique(history.rows["sweep"].astype(np.int64) * len(sizes) + numbers).tolist():
-        ladders[pair // len(sizes)].add(int(sizes[pair % len(sizes)]))
-    return ladders
 
 
 def _by_date(members: list[Regression]) -> list[list[Regression]]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from collbench.results.history.digest import TEXTS, Rows, Summary, digest_of
+from collbench.results.history.digest import ROW, TEXTS, Rows, Summary, digest_of
 from collbench.results.history.folders import is_run, read_each, run_folders
 
 Floats = NDArray[np.float64]
@@ -47,14 +47,27 @@ class History:
     rows: Rows
     passed_over: list[str]
 
+    @cached_property
+    def rungs(self) -> list[Integers]:
+        """The positions of the rows of each sweep and size, in that order, and oldest first."""
+        sweeps, sizes = (np.ascontiguousarray(self.rows[name]) for name in ("sweep", "size"))
+        ladder = np.unique(sizes)
+        keys = sweeps.astype(np.int64) * len(ladder) + np.searchsorted(ladder, sizes)
+        keys = keys.astype(np.min_scalar_type(keys.max(initial=0)))  # numpy sorts narrow integers by radix
+        order = np.argsort(keys, kind="stable")
+        return split_where_changed(order, keys[order])
+
     def series(self) -> Iterator[Series]:
         """Of the rows that have a time."""
-        rows = self.rows
-        timed = np.flatnonzero(~np.isnan(rows["time"]))
-        order = timed[np.lexsort((rows["size"][timed], rows["sweep"][timed]))]
-        for chosen in split_where_changed(order, rows["sweep"][order], rows["size"][order]):
-            own = rows.take(chosen)
-            yield Series(int(own["sweep"][0]), int(own["size"][0]), own)
+        timed = ~np.isnan(self.rows["time"])
+        for positions in self.rungs:
+            if len(own := self.rows.take(positions[timed[positions]])):
+                yield Series(int(own["sweep"][0]), int(own["size"][0]), own)
+
+    def rung_names(self) -> list[tuple[int, int]]:
+        """The sweep and size of each."""
+        first = self.rows[[positions[0] for positions in self.rungs]]
+        return list(zip(first["sweep"].tolist(), first["size"].tolist(), strict=True))
 
     def hosts_of(self, rows: Rows) -> list[str]:
         return sorted({host for index in set(rows["hosts"].tolist()) for host in self.host_sets[index]})
@@ -85,7 +98,7 @@ def history_of(folders: list[Path], keep: bool) -> History:
         sweeps=[json.loads(text) for text in positions["sweep"]],
         host_sets=[json.loads(text) for text in positions["hosts"]],
         notes=list(positions["note"]),
-        rows=np.concatenate([rows for _, rows in parts]),
+        rows=np.concatenate([rows.view(np.uint8) for _, rows in parts]).view(ROW),  # as bytes: ten times as fast
         passed_over=passed_over,
     )
 
