@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 MODULES := $(sort $(shell find harness launchers backends results -type f -not -name '*.pyc'))
 # The strict editable install links each file, so a new or removed file needs a new install.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(MODULES) | cksum))
-PIP_EDITABLE := $(BIN)/pip install --quiet torch==2.13.0 --config-settings editable_mode=strict --editable
+PIP_EDITABLE := $(BIN)/pip install -qq torch==2.13.0 --config-settings editable_mode=strict --editable
 
 .PHONY: run demo test test-gpu test-npu lint install
 
@@ -35,6 +35,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 $(INSTALLED) build/linked &: pyproject.toml | $(BIN)/python
+	@echo "Installing collbench in $(VENV). The first time this fetches torch, and takes some minutes."
 	$(PIP_EDITABLE) .
 	rm -f $(VENV)/installed-*
 	touch $(INSTALLED) build/linked

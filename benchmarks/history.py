@@ -1,9 +1,9 @@
-"""Times the commands that read logs and runs, at their usual size and at ten times that, and `regress` beside Otava.
+"""Times the commands that need no hardware, at their usual size and at ten times that, and `regress` beside Otava.
 
     python benchmarks/history.py [--otava PYTHON] [PART...]
 
-PYTHON is the interpreter of an environment in which apache-otava is installed. The parts are run, logs, debug, year,
-decade, accuracy and otava; all by default. `decade` needs 9 GB of scratch space.
+PYTHON is the interpreter of an environment in which apache-otava is installed. The parts are layout, run, logs,
+debug, year, decade, accuracy and otava; all by default. `decade` needs 9 GB of scratch space.
 """
 
 import argparse
@@ -21,6 +21,7 @@ from commands import COLLBENCH
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+from collbench.results.history.digest import CACHE_FOLDER
 from collbench.results.history.slowdowns import find_slowdowns
 from collbench.results.terminal import print_table
 from support.histories import in_memory, noisy_times, rows_of, series_of, store
@@ -56,6 +57,13 @@ def timed(work: str, size: str, *command: object) -> dict[str, str]:
     if code not in ("0", "1", "3"):
         raise SystemExit(f"{work} ended with {code}")
     return {"work": work, "size": size, "seconds": f"{float(seconds):.2f}", "peak MB": f"{int(kilobytes) / 1e3:.0f}"}
+
+
+def layouts() -> Table:
+    sizes = ["--tp", 8, "--pp", 16, "--ep", 64, "--gpus-per-node", 8]
+    return [
+        timed("layout", f"{world:,} ranks", *COLLBENCH, "layout", "--world", world, *sizes) for world in (2**17, 2**20)
+    ]
 
 
 def one_run() -> Table:
@@ -106,10 +114,17 @@ def store_history(times: np.ndarray) -> None:
         store("history", night, rows_of(own), nccl=f"2.{night // 100}")
 
 
+def check_twice(size: str) -> Table:
+    """With no cache, and then as every night: with one run that is not yet in it."""
+    first = timed("regress, the first time", size, *COLLBENCH, "regress", "history")
+    max(Path("history", CACHE_FOLDER).iterdir()).unlink()
+    return [first, timed("regress", size, *COLLBENCH, "regress", "history")]
+
+
 def years(count: int) -> Table:
     store_history(stepped_times(count * YEAR, SERIES)[0])
     size = f"{count * YEAR:,} runs of {SERIES:,} rows"
-    table = [timed(work, size, *COLLBENCH, "regress", "history") for work in ("regress, the first time", "regress")]
+    table = check_twice(size)
     table.append(timed("dashboard", size, *COLLBENCH, "dashboard", "history", "--out", "page.html"))
     table[-1] |= {"page MB": f"{Path('page.html').stat().st_size / 1e6:.1f}", "usable after s": page_seconds()}
     return table
@@ -156,7 +171,7 @@ def beside_otava(python: str | None, series: int) -> Table:
         return [{"tool": "Apache Otava is absent: give the Python that has it with --otava"}]
     times, starts = stepped_times(YEAR, series)
     store_history(times)
-    _, ours = (timed("regress", "", *COLLBENCH, "regress", "history") for _ in range(2))
+    _, ours = check_twice("")
     data = json.dumps({str(index): column.tolist() for index, column in enumerate(times.T)})
     seconds, theirs = json.loads(subprocess.check_output([python, "-c", OTAVA], input=data, text=True))
     table = []
@@ -177,6 +192,7 @@ def main() -> None:
     parser.add_argument("--otava-series", type=int, default=SERIES, metavar="N", help="series in that comparison")
     given = parser.parse_args()
     parts: dict[str, Callable[[], Table]] = {
+        "layout": layouts,
         "run": one_run,
         "logs": many_logs,
         "debug": debug_log,

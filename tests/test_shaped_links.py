@@ -23,6 +23,13 @@ def test_concurrent_groups_each_read_their_own_link(axis):
     assert ["3 of 3 TP groups" in text for text in run.json["warnings"]] == [True] * (axis == "tp")
 
 
+def test_both_ways_at_once_read_the_link():
+    with Network([100, 100]) as network:
+        network.use_reno()
+        (row,) = measured(network, "--op sendrecv -b 4M -e 4M --budget 4").rows
+    assert row["busbw_gb_per_s"] == pytest.approx(payload_gb_per_s(100), rel=0.05)
+
+
 def test_groups_that_share_an_uplink_share_its_rate():
     with Network([400] * 4, leaves=[0, 0, 1, 1], uplink_mbit=200) as network:
         rows = measured(network, "--pp 2 --group pp -b 4M -e 4M --budget 3 --precision 0.001").rows

@@ -1,6 +1,7 @@
 """How each launched process begins: it finds its place, its devices and rank 0."""
 
 import asyncio
+import gc
 import os
 import secrets
 import socket
@@ -78,8 +79,11 @@ def _survey(options: JobOptions, mission: Mission) -> Survey:
     if not options.debug:  # the store warns of every rank whose address has no name
         os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
     # Loaded once here, so that no worker has to: a fork takes milliseconds, and this takes seconds.
+    gc.disable()  # collections that find nothing are a fifth of that
     import collbench.execution.bench  # noqa: F401
 
+    gc.freeze()
+    gc.enable()
     asked = BACKENDS.get(options.backend)
     try:
         return in_child(

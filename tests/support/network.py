@@ -71,6 +71,11 @@ class Network:
         for rail in range(self.rails):
             self.run(self._switch, _shaping(f"up0r{rail}", mbit), _shaping(f"up1r{rail}", mbit))
 
+    def use_reno(self):
+        """Under BBR, bare sockets too fall up to 40% short of a link that is loaded both ways."""
+        for pid in self._pids:
+            self.run(pid, "echo reno > /proc/sys/net/ipv4/tcp_congestion_control")
+
     def drop_large_frames(self, host):
         """The host sends whole frames, since a port lets offloaded ones through whatever its MTU."""
         self.run(self._pids[host], "ip link set rail0 gso_max_segs 1")
