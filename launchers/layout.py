@@ -8,7 +8,7 @@ import numpy as np
 
 from collbench.launchers.formula import Formula, Grid
 from collbench.launchers.presets import PRESETS
-from collbench.results.errors import UsageError
+from collbench.results.errors import UsageError, WrongWorld
 from collbench.results.records import LARGEST_WORLD
 
 AXES = ("tp", "cp", "dp", "pp", "ep", "etp", "edp")
@@ -112,7 +112,7 @@ def _sizes(options: LayoutOptions, world: int) -> dict[str, int]:
     preset = PRESETS[options.preset or "megatron"]
     tp, cp, pp = options.tp or preset.tp, options.cp or 1, options.pp or preset.pp
     if world % (tp * cp * pp):
-        raise UsageError(f"TP {tp} x CP {cp} x PP {pp} = {tp * cp * pp} does not divide the world of {world} ranks")
+        raise WrongWorld(f"TP {tp} x CP {cp} x PP {pp} = {tp * cp * pp} does not divide the world of {world} ranks")
     stage = world // pp
     etp = options.etp or preset.etp or tp
     ep = options.ep or preset.ep or max(1, stage // etp)
@@ -120,7 +120,7 @@ def _sizes(options: LayoutOptions, world: int) -> dict[str, int]:
         raise UsageError(f"in {options.preset}, the expert group spans a whole stage of {stage} ranks, not {ep}")
     if stage % (etp * ep):
         hint = "; ETP is TP unless --etp is given" if etp > 1 and options.etp is None else ""
-        raise UsageError(f"ETP {etp} x EP {ep} = {etp * ep} does not divide a pipeline stage of {stage} ranks{hint}")
+        raise WrongWorld(f"ETP {etp} x EP {ep} = {etp * ep} does not divide a pipeline stage of {stage} ranks{hint}")
     return {
         "tp": tp,
         "cp": cp,

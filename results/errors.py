@@ -15,5 +15,9 @@ class UsageError(CollbenchError):
     exit_code = 2
 
 
+class WrongWorld(UsageError):
+    """A layout that the number of ranks does not suit."""
+
+
 class NewerFormat(UsageError):
     """A run that a later release wrote."""

@@ -8,7 +8,7 @@ from collbench.results.cases import MOE_STEPS
 from collbench.results.findings import Finding, HostReport, Verdict
 from collbench.results.units import Count, Figure
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RUN_FILES = INFO_FILE, ROWS_FILE = "run.json", "measurements.jsonl"
 LARGEST_WORLD = 2**20
 

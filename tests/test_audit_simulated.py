@@ -197,3 +197,13 @@ def test_a_host_that_lost_a_gpu_is_left_out():
 def test_bad_thresholds(document):
     with pytest.raises(UsageError, match="peers"):
         Thresholds.of(document, "site.toml")
+
+
+def test_a_stage_that_was_skipped_is_not_covered():
+    cluster = Cluster(8)
+    cluster.audit()
+    for row in cluster.run.measurements:
+        if (row.stage, row.op) == ("8 nodes", "alltoall"):
+            row.status, row.reason, row.busbw_gb_per_s = "skipped", "does not fit in memory", None
+    said = judge(cluster.run, References(LINK)).not_covered
+    assert "alltoall in the stage '8 nodes', which was skipped: does not fit in memory" in said

@@ -137,3 +137,12 @@ def test_a_reader_that_leaves_early_harms_nothing():
     run.process.stdout.close()
     run.finish(seconds=60)
     assert stored_info()["state"] == "complete"
+
+
+def test_a_layout_that_needs_more_ranks_says_how_to_start_them():
+    assert "--ranks says how many" in collbench("run --backend gloo --tp 2 --pp 2", 2).stderr
+
+
+def test_one_node_of_cpus_is_not_sent_to_a_reference_that_cannot_settle_it():
+    (doubt,) = collbench("audit --backend gloo --json", 3).json["doubts"]
+    assert "not judged on CPUs" in doubt

@@ -144,7 +144,9 @@ def _doubts(
     elif skipped := next((row for row in run.measurements if row.status == "skipped" and row.stage == "2 nodes"), None):
         yield f"some pairs were not measured: {skipped.reason}"
     elif not any(each.between_nodes == (hosts > 1) for each in held):
-        if hosts < 2:
+        if hosts < 2 and run.info.launcher != "import" and not any(seat.device_uuid for seat in run.info.seats):
+            yield "speed inside a node is not judged on CPUs: audit two nodes or more"
+        elif hosts < 2:
             yield "one node has no peers: pass --baseline RUN, or set node_gb_per_s in --thresholds"
         elif references.link_gb_per_s:
             yield "only a large all_reduce with one rank on each node can be held to the link rate: pass --baseline RUN"

@@ -22,7 +22,7 @@ from collbench.launchers.identity import Identity, identify
 from collbench.launchers.listeners import listen
 from collbench.launchers.mpirun import restart_under_mpirun
 from collbench.launchers.processes import in_child
-from collbench.results.errors import CollbenchError, UsageError
+from collbench.results.errors import CollbenchError, UsageError, WrongWorld
 from collbench.results.journal import now
 from collbench.results.records import RunInfo
 
@@ -41,7 +41,10 @@ def launch(options: JobOptions, mission: Mission, settings: dict[str, Any]) -> N
         if found.problem:
             raise UsageError(found.problem)
         world = options.ranks or (found.devices if found.devices > 1 else _DEFAULT_CPU_RANKS)
-        mission.settle(world, backend, [found.installed])
+        try:
+            mission.settle(world, backend, [found.installed])
+        except WrongWorld as error:
+            raise UsageError(f"{error}. Without a launcher, --ranks says how many to start") from error
         ranks = _alone(world)
         if not backend.restartable:
             restart_under_mpirun(world)

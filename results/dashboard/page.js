@@ -101,7 +101,7 @@ const DRAW = {
     const cells = view.cells.map(([host, sweep, share]) => [columns.get(host), shown.indexOf(view.sweeps[sweep]), share]);
     const scale = { zmin: 50, zmax: 150, colorscale: [[0, RED], [0.5, "#e9edf2"], [1, BLUE]], colorbar: { ticksuffix: "%" } };
     const map = heatMap(hosts, shown.map((sweep) => sweep.title), cells.filter(([, row]) => row >= 0), scale);
-    const names = shown.map((sweep) => sweep.title.split(":")[0] + (sweep.title.match(/, (in|out of) place/)?.[0] ?? ""));
+    const names = shown.map((sweep) => sweep.label);
     plot(chart, [map], { height: Math.min(Math.max(320, 140 + 24 * shown.length), 900), xaxis: labelled(hosts), yaxis: { ...labelled(names), autorange: "reversed" } });
   },
 

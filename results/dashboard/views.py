@@ -16,6 +16,7 @@ Rows = list[Measurement]
 
 # What differs between the backends of one MoE comparison.
 _OF_A_BACKEND = ("backend", "setting", "dtype", "mode")
+_IN_A_LABEL = ("op", "group", "ranks", "nodes", "stage", "in_place")
 
 
 class Charts:
@@ -72,7 +73,8 @@ class Charts:
                     best |= {host: max(best.get(host, 0), _rate(row) or 0) for host in row.hosts}
                 typical = statistics.median(best.values())
                 cells += [[host, len(names), 100 * rate / typical] for host, rate in best.items()]
-                names.append({key: _view(rows)[key] for key in ("title", "op", "group")})
+                sweep = common([sweep_of(row) for row in rows])
+                names.append(_view(rows, label=describe({name: sweep[name] for name in _IN_A_LABEL if name in sweep})))
         return [{"title": "All sweeps, at their largest size", "sweeps": names, "cells": cells}] if cells else []
 
     def stages(self) -> list[View]:

@@ -31,7 +31,7 @@ class Check:
         runs = self.history.runs
         scope = f"{counted(len(runs), 'run')} from {runs[0].started[:10]} to {runs[-1].started[:10]}"
         if not self.series and not self.regressions:
-            return f"Nothing to judge yet in {scope}: a series needs {SHORTEST_LEVEL + 1} runs."
+            return f"Nothing to judge yet in {scope}: no case is in {SHORTEST_LEVEL + 1} of them."
         found = [counted(len(self.regressions), "regression") if self.regressions else "No regression"]
         found += [f"{len(self.unconfirmed)} unconfirmed"] if self.unconfirmed else []
         found += [f"{len(self.accepted)} accepted"] if self.accepted else []
