@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Literal, TypedDict
 
-from collbench.results.units import Count, Figure
+from collbench.results.bounds import Count, Figure
 
 Kind = Literal["node", "nic", "link", "fabric", "cluster"]
 Severity = Literal["fault", "warning"]

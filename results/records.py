@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any, Literal
 
+from collbench.results.bounds import Count, Figure
 from collbench.results.cases import MOE_STEPS
 from collbench.results.findings import Finding, HostReport, Verdict
-from collbench.results.units import Count, Figure
 
 FORMAT_VERSION = 2
 RUN_FILES = INFO_FILE, ROWS_FILE = "run.json", "measurements.jsonl"

@@ -1,15 +1,9 @@
-"""Sizes and rates as people type and read them, and the numbers that a record may hold."""
+"""Sizes and rates as people type and read them."""
 
 import re
 from fractions import Fraction
-from typing import Annotated
-
-from msgspec import Meta
 
 from collbench.results.errors import UsageError
-
-Count = Annotated[int, Meta(ge=0, le=2**63 - 1)]
-Figure = Annotated[float, Meta(ge=0, le=1e100)]
 
 LARGEST_SIZE = 2**50
 _PREFIXES = ("", "K", "M", "G", "T")

@@ -5,7 +5,7 @@ import os
 import pynvml
 import pytest
 
-from collbench.backends.comms import nccl, nccl_log
+from collbench.backends.comms import nccl, nccl_log, nccl_settings
 from collbench.backends.comms.base import Setup
 from collbench.backends.comms.errors import cause
 from collbench.backends.devices import kernels, nvml
@@ -111,7 +111,7 @@ def test_without_nvml_nothing_is_guessed(monkeypatch):
 )
 def test_sharing_a_gpu_suits_the_loaded_version(tmp_path, version, mps, key):
     assert "CUDA_MPS_PIPE_DIRECTORY" not in os.environ
-    chosen = nccl.settings(Setup(1, 0, "pipelined", False, True, True, mps, tmp_path), version)
+    chosen = nccl_settings.settings(Setup(1, 0, "pipelined", False, True, True, mps, tmp_path), version)
     assert chosen.keys() & {"NCCL_HOSTID", "NCCL_MULTI_RANK_GPU_ENABLE"} == {key}
 
 

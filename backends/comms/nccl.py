@@ -4,16 +4,16 @@ import ctypes
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from collbench.backends.catalog import NCCL_FUNCTIONS, NCCL_SCOPED_SETTINGS
+from collbench.backends.catalog import NCCL_SCOPED_SETTINGS
 from collbench.backends.comms import nccl_log
 from collbench.backends.comms.base import Comm, Library, Membership, Setup, Support
 from collbench.backends.comms.errors import cause
+from collbench.backends.comms.nccl_settings import LOG_FILE, Version, settings
 from collbench.backends.comms.torch_comm import REDOPS, TorchComm
 from collbench.backends.devices.base import Device
 from collbench.backends.devices.cuda import Cuda
@@ -21,12 +21,6 @@ from collbench.results.cases import Case
 from collbench.results.errors import Unsupported
 from collbench.results.ops import OPS
 from collbench.results.privacy import redact
-
-Version = tuple[int, int, int]
-
-_LOG_FILE = "nccl.log"
-_FIRST_WITH_RANKS_SHARING_A_GPU = (2, 30, 0)
-_FIRST_WITH_SCOPED_SETTINGS = (2, 24, 0)
 
 
 def loaded_version() -> Version | None:
@@ -38,38 +32,6 @@ def loaded_version() -> Version | None:
     code = ctypes.c_int()
     library.ncclGetVersion(ctypes.byref(code))
     return code.value // 10000, code.value // 100 % 100, code.value % 100
-
-
-def settings(setup: Setup, version: Version | None) -> dict[str, str]:
-    """What collbench sets, over the user's environment."""
-    chosen = {
-        "NCCL_DEBUG": "INFO",
-        "NCCL_DEBUG_FILE": str(setup.scratch / _LOG_FILE),
-        "NCCL_DEBUG_SUBSYS": "INIT,TUNING" + (",ENV,GRAPH,NET,BOOTSTRAP" if setup.debug else ""),
-        # A call that waits for the device cannot be queued behind the gate.
-        "TORCH_NCCL_BLOCKING_WAIT": "0",
-    }
-    if setup.mode != "graph":
-        # Counting SMs captures a graph that is never launched. Without these, the capture would register
-        # buffers, which changes the grid, and leave an extra event wait on every later call.
-        chosen |= {"NCCL_GRAPH_REGISTER": "0", "NCCL_GRAPH_MIXING_SUPPORT": "0"}
-    if setup.loopback:
-        chosen["NCCL_SOCKET_IFNAME"] = "lo"
-    if setup.mps_folder:
-        chosen["CUDA_MPS_PIPE_DIRECTORY"] = setup.mps_folder
-    if setup.shared_device:
-        under_mps = setup.mps_folder or "CUDA_MPS_PIPE_DIRECTORY" in os.environ
-        if under_mps and version and version >= _FIRST_WITH_RANKS_SHARING_A_GPU:
-            chosen |= {"NCCL_MULTI_RANK_GPU_ENABLE": "1", "NCCL_NVLS_ENABLE": "0"}
-        else:
-            chosen |= {"NCCL_HOSTID": f"collbench-{setup.rank}", "NCCL_IB_DISABLE": "1", "NCCL_NET": "Socket"}
-    if sms := setup.setting.get("sms"):
-        chosen |= {"NCCL_MIN_CTAS": sms, "NCCL_MAX_CTAS": sms}
-    chosen |= setup.environment
-    if version and version >= _FIRST_WITH_SCOPED_SETTINGS and setup.op in NCCL_FUNCTIONS:
-        for name in NCCL_SCOPED_SETTINGS.keys() & setup.environment.keys():
-            chosen[name] = f"{NCCL_FUNCTIONS[setup.op]}:{chosen[name]}"
-    return chosen
 
 
 class Nccl(Library):
@@ -92,7 +54,7 @@ class Nccl(Library):
         if setup.mps_folder:
             # The daemon has applied it already, and numbers its GPUs from 0.
             os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-        self._log = _Log(setup.scratch / _LOG_FILE, keep=setup.debug)
+        self._log = nccl_log.Log(setup.scratch / LOG_FILE, keep=setup.debug)
         self.device = Cuda(setup.device_index)
 
     def versions(self) -> dict[str, str | None]:
@@ -107,24 +69,8 @@ class Nccl(Library):
         return NcclComm(membership, self.device, self._log, self.setup.setting)
 
 
-class _Log:
-    def __init__(self, path: Path, keep: bool) -> None:
-        self._path, self._keep, self._offset = path, keep, 0
-        self.nic_names: dict[str, str] = {}
-        path.touch()
-
-    def news(self) -> str:
-        with self._path.open("r+b") as file:
-            file.seek(self._offset)
-            text = file.read()
-            self._offset += len(text)
-            if not self._keep:
-                file.truncate(0)  # frees the space; NCCL writes on at its own offset
-        return text.decode(errors="replace")
-
-
 class NcclComm(TorchComm):
-    def __init__(self, membership: Membership, device: Device, log: _Log, setting: dict[str, str]) -> None:
+    def __init__(self, membership: Membership, device: Device, log: nccl_log.Log, setting: dict[str, str]) -> None:
         super().__init__(membership, device, "nccl", device_id=device.torch_device)
         self._log, self._setting = log, setting
         self._connections = nccl_log.Connections(log.nic_names)

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 _CONNECTION = re.compile(r"NCCL INFO (?:Channel|CollNet) \d.* via (P2P|SHM|NET|COLLNET)/([^/\n]*)(.*)")
@@ -12,6 +13,24 @@ _SYMMETRIC = re.compile(r"\[Symmetric\]: \d+ Bytes -> Kernel (\w+) nchannels (\d
 # Before 2.24, the tuning line has numbers.
 _ALGORITHMS = dict(enumerate(("TREE", "RING", "COLLNET_DIRECT", "COLLNET_CHAIN", "NVLS", "NVLS_TREE", "PAT")))
 _PROTOCOLS = dict(enumerate(("LL", "LL128", "SIMPLE")))
+
+
+class Log:
+    """The file that NCCL is writing."""
+
+    def __init__(self, path: Path, keep: bool) -> None:
+        self._path, self._keep, self._offset = path, keep, 0
+        self.nic_names: dict[str, str] = {}
+        path.touch()
+
+    def news(self) -> str:
+        with self._path.open("r+b") as file:
+            file.seek(self._offset)
+            text = file.read()
+            self._offset += len(text)
+            if not self._keep:
+                file.truncate(0)  # frees the space; NCCL writes on at its own offset
+        return text.decode(errors="replace")
 
 
 @dataclass

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import msgspec
 
+from collbench.results.bounds import Count
 from collbench.results.errors import UsageError
 from collbench.results.files import replace_file
 from collbench.results.history.folding import Line
@@ -16,7 +17,6 @@ from collbench.results.history.table import History
 from collbench.results.journal import now
 from collbench.results.reader import reading
 from collbench.results.series import key_of
-from collbench.results.units import Count
 
 FOLDER = "accepted"
 # With more nights a step may be dated anew, and its neighbours may show too.

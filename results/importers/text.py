@@ -6,22 +6,17 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from collbench.results.errors import UsageError
-from collbench.results.importers import hccl
+from collbench.results.importers import debug, hccl
 from collbench.results.importers.launches import Device, Launch, Warn, library_version, op_named, op_of_program
 from collbench.results.importers.lines import date_in, split_prefix
 from collbench.results.importers.table import Layout, Row, cells_at
 
-_DEBUG_START = re.compile(r":\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN|TRACE|CALL)")
-_TUNED_BYTES = re.compile(r"(\d{1,16}) Bytes -> Algo")
-_SET = re.compile(r"(\w+) set by environment to (.*?)\.?\s*$")
-_LIBRARY = re.compile(r"\b([NR]CCL|ROCm) version *:? *(\d[\w.]*)")
 _FAILURE = re.compile(r"(?<![\w.-])([\w.-]+): (Test \w+ failure .*)| \.\. ([\w.-]+)(?: pid \d+)?: (Test failure .*)")
 _SOURCE_FILE = re.compile(r"failure (?:\S*/)?(\w+)\.cu")
 _COMMAND = re.compile(r"(?<!\w)(\w+)_(?:perf|test)(?:_mpi)? +-")
 _LAUNCHER_FAILURE = re.compile(r"(?:slurmstepd|srun): error: .*|mpirun noticed that .*|Segmentation fault.*")
 # The lines that begin a launch, in their order. Older versions begin further down.
 _VERSION, _PROGRAM, _OPTIONS, _DEVICES, _COLUMNS, _ROWS = range(6)
-_MOST_DEBUG_FACTS = 10_000
 
 
 @dataclass
@@ -88,10 +83,11 @@ class _Reader:
         self._number = number
         before, is_debug, message = line.partition(" NCCL INFO ")
         if is_debug:
-            self._debug(message)
+            if self._latest and len(self.streams) == 1:  # other ranks' lines cannot be laid to one of several launches
+                debug.note(self._latest.launch, message)
             if "  " not in before.lstrip():
                 return  # no part of a row stands before it; nearly all of a debug log ends here
-        self._line = line = self._without_debug(line).rstrip()
+        self._line = line = debug.cut_off(line, (stream.launch for stream in self.streams.values())).rstrip()
         self._label, text = split_prefix(line)
         if "|" not in text and (row := Row.begun(text, number)):
             self._row(row)
@@ -268,7 +264,7 @@ class _Reader:
         elif (command := _COMMAND.search(line)) and (op := op_named(command[1])):
             self._echoed.add(op)
         elif launch and not launch.ended:
-            if version := _LIBRARY.search(line):
+            if version := debug.LIBRARY.search(line):
                 launch.versions.setdefault(version[1].lower(), version[2])
             elif not launch.failure and (message := hccl.FAILURE.search(line) or _LAUNCHER_FAILURE.search(line)):
                 launch.failure = message[0]
@@ -285,27 +281,3 @@ class _Reader:
         launch.failed_hosts[host] = None
         if file := _SOURCE_FILE.search(message):
             launch.op_hint = op_named(file[1]) or launch.op_hint
-
-    def _debug(self, message: str) -> None:
-        if not self._latest or len(self.streams) > 1:
-            return  # other ranks' lines cannot be laid to one of several launches
-        launch = self._latest.launch
-        if " via " in message:
-            if len(launch.connection_lines) < _MOST_DEBUG_FACTS:
-                launch.connection_lines[message.partition(" via ")[2][:40]] = f"NCCL INFO {message}"
-        elif " -> Algo " in message:
-            if len(launch.tuning_lines) < _MOST_DEBUG_FACTS and (size := _TUNED_BYTES.search(message)):
-                launch.tuning_lines[int(size[1])] = message
-        elif " set by environment " in message:
-            if len(launch.environment) < _MOST_DEBUG_FACTS and (setting := _SET.match(message)):
-                launch.environment[setting[1]] = setting[2]
-        elif " version " in message and (version := _LIBRARY.match(message)):
-            launch.versions.setdefault(version[1].lower(), version[2])
-
-    def _without_debug(self, line: str) -> str:
-        """NCCL's own lines begin with a host's name, which may stand right against a row's last figure."""
-        if "NCCL" not in line or not (debug := _DEBUG_START.search(line)):
-            return line
-        before = line[: debug.start()]
-        hosts = [host.partition(".")[0] for stream in self.streams.values() for host in stream.launch.hosts]
-        return before.removesuffix(max((host for host in hosts if before.endswith(host)), key=len, default=""))

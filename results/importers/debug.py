@@ -1,0 +1,36 @@
+"""NCCL's own lines, among those of a test."""
+
+import re
+from collections.abc import Iterable
+
+from collbench.results.importers.launches import Launch
+
+_DEBUG_START = re.compile(r":\d+:\d+ \[\d+\] (?:\S+ )?NCCL (?:INFO|WARN|TRACE|CALL)")
+_TUNED_BYTES = re.compile(r"(\d{1,16}) Bytes -> Algo")
+_SET = re.compile(r"(\w+) set by environment to (.*?)\.?\s*$")
+LIBRARY = re.compile(r"\b([NR]CCL|ROCm) version *:? *(\d[\w.]*)")
+_MOST_DEBUG_FACTS = 10_000
+
+
+def note(launch: Launch, message: str) -> None:
+    """`message` is what follows "NCCL INFO"."""
+    if " via " in message:
+        if len(launch.connection_lines) < _MOST_DEBUG_FACTS:
+            launch.connection_lines[message.partition(" via ")[2][:40]] = f"NCCL INFO {message}"
+    elif " -> Algo " in message:
+        if len(launch.tuning_lines) < _MOST_DEBUG_FACTS and (size := _TUNED_BYTES.search(message)):
+            launch.tuning_lines[int(size[1])] = message
+    elif " set by environment " in message:
+        if len(launch.environment) < _MOST_DEBUG_FACTS and (setting := _SET.match(message)):
+            launch.environment[setting[1]] = setting[2]
+    elif " version " in message and (version := LIBRARY.match(message)):
+        launch.versions.setdefault(version[1].lower(), version[2])
+
+
+def cut_off(line: str, launches: Iterable[Launch]) -> str:
+    """NCCL's lines begin with a host's name, which may stand right against a row's last figure."""
+    if "NCCL" not in line or not (start := _DEBUG_START.search(line)):
+        return line
+    before = line[: start.start()]
+    hosts = [host.partition(".")[0] for launch in launches for host in launch.hosts]
+    return before.removesuffix(max((host for host in hosts if before.endswith(host)), key=len, default=""))
