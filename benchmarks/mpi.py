@@ -31,7 +31,7 @@ SAME_HEAP = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**31 - 1)}
 
 
 def ours(mpirun, op, first, last):
-    _, rows = timed_rows(f"run --backend mpi --op {op} -b {first} -e {last}", mpirun)
+    _, rows = timed_rows(f"run --backend mpi --op {op} -b {first} -e {last}", mpirun, timeout=600)
     return {row["size_bytes"]: row["time_us"] for row in rows}
 
 
@@ -39,7 +39,8 @@ def theirs(command, op, first, last):
     """The slowest rank's time, as collbench's is."""
     name, messages = OPS[op]
     powers = ":".join(str((size // messages).bit_length() - 1) for size in (first, last))
-    rows = re.findall(r"^\s+(\d+)\s+\d+\s+[\d.]+\s+([\d.]+)", timed(*command, name, "-msglog", powers)[1], re.M)
+    _, output = timed(*command, name, "-msglog", powers, timeout=600)
+    rows = re.findall(r"^\s+(\d+)\s+\d+\s+[\d.]+\s+([\d.]+)", output, re.M)
     return {int(size) * messages: float(slowest) for size, slowest in rows}
 
 

@@ -3,7 +3,6 @@
 import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
@@ -13,12 +12,11 @@ import msgspec
 from collbench.results.errors import NewerFormat, UsageError
 from collbench.results.journal import Run, stamp
 from collbench.results.moe_shape import MoeShape
-from collbench.results.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, RUN_FILES, Measurement, RunInfo
+from collbench.results.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, RUN_FILES, Host, Measurement, RunInfo, Seat
 
-Record = TypeVar("Record", Measurement, RunInfo, MoeShape)
+Record = TypeVar("Record")
 
 _SHORTEST_TIME_US = 1e-100  # so that any ratio of two is finite
-_NAMES = {kind: {field.name for field in fields(kind)} for kind in (Measurement, RunInfo, MoeShape)}
 
 
 def folder_of(path: Path) -> Path:
@@ -37,7 +35,7 @@ def read_run(path: Path) -> Run:
         for number, line in enumerate(lines if cut else [*lines, tail], 1):  # noqa: B007 - the error names it
             if line.strip():
                 rows.append(_measurement(line))
-    except Exception:
+    except Exception:  # named only now, which spares every good line the cost
         with reading(f"line {number} of {folder / ROWS_FILE}"):
             raise
     if cut:
@@ -46,6 +44,11 @@ def read_run(path: Path) -> Run:
     if info.state == "complete" and (cut or len(rows) < (info.measurement_count or 0)):
         info.state, info.error = "aborted", f"{ROWS_FILE} has lost rows since it was written: {len(rows):,} are left."
     return Run(folder, info, rows)
+
+
+def build(kind: type[Record], stored: dict[str, Any]) -> Record:
+    _require_known(kind, stored)
+    return msgspec.convert(stored, kind)
 
 
 @contextmanager
@@ -72,27 +75,29 @@ def _read_info(folder: Path) -> RunInfo:
             raise NewerFormat(
                 f"{folder} has format {version}, and this collbench reads up to {FORMAT_VERSION}: upgrade it"
             )
-        info = _build(RunInfo, stored)
+        for kind, entries in ((Host, stored["hosts"].values()), (Seat, stored["seats"])):
+            for entry in entries:
+                _require_known(kind, entry)
+        info = build(RunInfo, stored)
         info.started = stamp(datetime.fromisoformat(info.started.replace("Z", "+00:00")))
         return info
 
 
 def _measurement(line: str) -> Measurement:
-    row = _build(Measurement, _DECODER.decode(line))
+    row = build(Measurement, _DECODER.decode(line))
     if 0 < (row.time_us or 0) < _SHORTEST_TIME_US:
         raise ValueError(f"time_us cannot be {row.time_us}")
     if len(row.setting or {}) > 1:
         raise ValueError("it has more than one varied setting")
     if row.is_moe:
-        _build(MoeShape, row.shape or {})
+        build(MoeShape, row.shape or {})
     return row
 
 
-def _build(kind: type[Record], stored: dict[str, Any]) -> Record:
-    # A name with a wrong letter would otherwise read as a figure that was not measured.
-    if not stored.keys() <= _NAMES[kind]:
-        raise ValueError(f"it has the field {min(stored.keys() - _NAMES[kind])!r}, unknown to this release")
-    return msgspec.convert(stored, kind)
+def _require_known(kind: Any, stored: dict[str, Any]) -> None:
+    """msgspec passes over other names, so a wrong letter would read as something that was not measured."""
+    if not stored.keys() <= (known := kind.__dataclass_fields__.keys()):
+        raise ValueError(f"it has the field {min(stored.keys() - known)!r}, unknown to this release")
 
 
 def _refuse(constant: str) -> None:

@@ -119,6 +119,8 @@ def test_any_bytes_anywhere(source, in_rows, place, length, instead):
         ("measurements.jsonl", r'"time_us": [\d.]+', '"time_us": 1e-320', "compare h/a"),
         ("measurements.jsonl", '"op": "all_reduce"', '"op": "dispatch"', "show"),
         ("run.json", '"rank": 0', '"rank": 1', "judge"),
+        ("run.json", '"problem"', '"problen"', "judge"),
+        ("run.json", '"switch"', '"swatch"', "judge"),
         ("run.json", '"checks"', '"cheques"', "judge"),
         ("run.json", '"good_hosts"', '"god_hosts"', "show"),
     ],

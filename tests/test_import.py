@@ -312,3 +312,9 @@ def test_the_public_logs_are_judged():
 
 def test_a_program_that_bears_the_name_of_a_moe_step_is_a_plain_sweep():
     assert "dispatch on world" in call("import -", stdin=nccl_log().replace("all_reduce_perf", "dispatch_perf")).stdout
+
+
+@pytest.mark.parametrize("value", ["NaN", "Infinity", "-1"])
+def test_a_count_in_json_that_is_no_count_is_refused(value):
+    text = re.sub(r'"iterations": *\d+', f'"iterations":{value}', RECORDED_JSON.read_text(), count=1)
+    assert "is damaged" in call("import -", 2, stdin=text).stderr

@@ -63,7 +63,8 @@ def test_a_line_cut_short_loses_only_itself():
     ("name", "old", "new", "message"),
     [
         ("run.json", '"format_version": 2', '"format_version": 99', "has format 99"),
-        ("run.json", '"hosts"', '"ghosts"', "the field 'ghosts', unknown"),
+        ("run.json", '"hosts"', '"ghosts"', "lacks 'hosts'"),
+        ("run.json", '"placement"', '"placemint"', "the field 'placemint', unknown"),
         ("run.json", "{", "", "is damaged"),
         ("measurements.jsonl", '"time_us": 10.0', '"time_us": "fast"', "line 1 .* got `str` .*time_us"),
         ("measurements.jsonl", '"time_us": 10.0', '"time_us": NaN', "line 1 .* NaN is no figure"),

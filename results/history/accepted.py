@@ -15,7 +15,7 @@ from collbench.results.history.folding import Line
 from collbench.results.history.regressions import Regression
 from collbench.results.history.table import History
 from collbench.results.journal import now
-from collbench.results.reader import reading
+from collbench.results.reader import build, reading
 from collbench.results.series import key_of
 
 FOLDER = "accepted"
@@ -76,7 +76,7 @@ def read_acceptances(folder: Path, passed_over: list[str]) -> list[Acceptance]:
     for path in sorted((folder / FOLDER).glob("*.json")):
         try:
             with reading(path):
-                found.append(msgspec.convert(json.loads(path.read_text(encoding="utf-8-sig")), Acceptance))
+                found.append(build(Acceptance, json.loads(path.read_text(encoding="utf-8-sig"))))
         except UsageError as error:
             passed_over.append(str(error))
     return found

@@ -97,7 +97,7 @@ def _launch(document: dict[str, Any], name: str) -> Launch:
 def _reading(result: dict[str, Any], half: dict[str, Any], in_place: bool) -> Reading:
     wrong = _figure(half.get("nwrong"))
     return Reading(
-        size_bytes=_count(result["size"]),
+        size_bytes=int(_figure(result["size"]) or 0),
         count=_count(result["count"]),
         dtype=str(result["type"]),
         redop=str(result["redop"]),
@@ -114,7 +114,7 @@ def _reading(result: dict[str, Any], half: dict[str, Any], in_place: bool) -> Re
 
 
 def _count(value: Any) -> int:
-    return int(checked_figure(float(value)) or 0)
+    return int(checked_figure(int(value)) or 0)
 
 
 def _figure(value: Any) -> float | None:
