@@ -3,12 +3,12 @@
 import asyncio
 import itertools
 import socket
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 
 from collbench.launchers.channel import GRACE_SECONDS, LONGEST_MESSAGE_BYTES, Channel, Message
 from collbench.results.errors import UsageError
+from collbench.results.grouping import grouped
 from collbench.results.naming import name_ranks
 
 HEARTBEAT_SECONDS = 3.0
@@ -58,9 +58,7 @@ class Hub:
                     self.lost[rank] += f" (no rank came from {silent})"
 
     def losses(self) -> list[str]:
-        by_cause = defaultdict(list)
-        for rank, why in self.lost.items():
-            by_cause[why].append(rank)
+        by_cause = grouped(self.lost, lambda rank: self.lost[rank])
         return [f"{name_ranks(ranks, self.hosts)} {why}" for why, ranks in by_cause.items()]
 
     def notify(self, rank: int, message: Message) -> None:

@@ -21,8 +21,9 @@ def suggests_secret(name: str) -> bool:
 
 
 def storable(environment: Mapping[str, str]) -> dict[str, str]:
+    secrets = _secrets_in(environment)
     return {
-        name: redact(value, environment)
+        name: _blanked(value, secrets)
         for name, value in sorted(environment.items())
         if _STORED.fullmatch(name) and not suggests_secret(name)
     }
@@ -30,7 +31,16 @@ def storable(environment: Mapping[str, str]) -> dict[str, str]:
 
 def redact(text: str, environment: Mapping[str, str]) -> str:
     """Before any shortening, which could leave half of a secret that no longer matches."""
+    return _blanked(text, _secrets_in(environment))
+
+
+def _secrets_in(environment: Mapping[str, str]) -> list[str]:
+    """The longest first, since one may be part of another."""
     secrets = (value for name, value in environment.items() if len(value) >= _SHORTEST_SECRET and suggests_secret(name))
-    for secret in sorted(secrets, key=len, reverse=True):  # one may be part of another
+    return sorted(secrets, key=len, reverse=True)
+
+
+def _blanked(text: str, secrets: list[str]) -> str:
+    for secret in secrets:
         text = text.replace(secret, _BLANK)
     return _LOGIN_IN_URL.sub(_BLANK, text)

@@ -20,7 +20,6 @@ from collbench.backends.devices.cuda import Cuda
 from collbench.results.cases import Case
 from collbench.results.errors import Unsupported
 from collbench.results.ops import OPS
-from collbench.results.privacy import redact
 
 
 def loaded_version() -> Version | None:
@@ -120,7 +119,5 @@ class NcclComm(TorchComm):
         except (AttributeError, TypeError) as error:
             raise Unsupported(f"torch {torch.__version__} offers no {kind} buffers") from error
         except RuntimeError as error:
-            raise Unsupported(
-                f"NCCL cannot make {kind} buffers here: {cause(redact(str(error), os.environ))}"
-            ) from error
+            raise Unsupported(f"NCCL cannot make {kind} buffers here: {cause(str(error))}") from error
         return memory

@@ -28,7 +28,7 @@ from collbench.measure.timing import Timer
 from collbench.results.cases import Case
 from collbench.results.errors import Unsupported
 from collbench.results.naming import spans
-from collbench.results.privacy import redact, storable
+from collbench.results.privacy import storable
 from collbench.workloads.base import Step
 from collbench.workloads.catalog import steps_for
 from collbench.workloads.pool import Pool
@@ -174,7 +174,7 @@ class Bench:
             self._timer.keep_sending(released=self._port.task_is_waiting)
 
     def explain(self, error: Exception) -> Message:
-        text, kind = redact(str(error), os.environ), self._kind or Library
+        text, kind = str(error), self._kind or Library
         return {
             "error": cause(text) or type(error).__name__,
             "unsupported": isinstance(error, Unsupported) or any(words in text for words in kind.unsupported_words),

@@ -8,6 +8,7 @@ from collbench.launchers import placement
 from collbench.launchers.channel import Message
 from collbench.launchers.layout import Layout
 from collbench.results.errors import UsageError
+from collbench.results.grouping import grouped
 from collbench.results.naming import counted, name_ranks
 from collbench.results.records import Seat
 
@@ -46,10 +47,7 @@ def device_index(seat: Seat) -> int:
 
 def mark_sharing(seats: list[Seat], allowed: bool, hosts: Mapping[int, str], backend: Backend) -> None:
     """By UUID, since each rank may number the GPUs in its own way."""
-    by_device = defaultdict(list)
-    for seat in seats:
-        if seat.device_uuid:
-            by_device[seat.device_uuid].append(seat)
+    by_device = grouped((seat for seat in seats if seat.device_uuid), lambda seat: seat.device_uuid)
     for uuid, sharers in by_device.items():
         if len(sharers) > 1 and not (allowed and backend.can_share_device):
             noun = backend.device_noun

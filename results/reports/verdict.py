@@ -1,10 +1,10 @@
 """An audit's verdict, and the figures of its stages."""
 
 import statistics
-from collections import defaultdict
 from dataclasses import asdict
 
 from collbench.results.findings import Verdict
+from collbench.results.grouping import grouped
 from collbench.results.journal import Run
 from collbench.results.naming import counted
 from collbench.results.terminal import figure, print_json, print_table, say
@@ -33,10 +33,7 @@ def present_verdict(verdict: Verdict, run: Run, as_json: bool = False) -> None:
 
 
 def _print_stages(run: Run) -> None:
-    stages = defaultdict(list)
-    for row in run.measurements:
-        if row.stage:
-            stages[row.stage, row.op].append(row)
+    stages = grouped((row for row in run.measurements if row.stage), lambda row: (row.stage or "", row.op))
     lines = []
     for (stage, op), rows in stages.items():
         rates = [row.busbw_gb_per_s for row in rows if row.busbw_gb_per_s]
