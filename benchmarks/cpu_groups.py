@@ -5,18 +5,17 @@ import os
 import statistics
 import sys
 import tempfile
-from collections import defaultdict
 from pathlib import Path
 
 import click
 from commands import timed, timed_rows
 
+from collbench.results.grouping import grouped
+
 
 def plan_like(rows):
     """The plain loop's task: the same cases, to the precision that collbench reached in each."""
-    cases = defaultdict(list)
-    for row in rows:
-        cases[row["op"], row["size_bytes"]].append(row)
+    cases = grouped(rows, lambda row: (row["op"], row["size_bytes"]))
     return {
         "groups": sorted({tuple(row["ranks"]) for row in rows}),
         "cases": [

@@ -1,9 +1,9 @@
 """The values of a varied setting side by side."""
 
-from collections import defaultdict
 from typing import Any
 
 from collbench.results.cases import MOE_STEPS
+from collbench.results.grouping import grouped
 from collbench.results.records import Measurement
 from collbench.results.reports.curves import title
 from collbench.results.reports.parts import overlap_cells, print_troubles
@@ -12,13 +12,13 @@ from collbench.results.units import format_size
 from collbench.results.variations import compare_values
 
 
+def _table_of(row: Measurement) -> str:
+    shared = {"op": None, "shape": None} if row.is_moe else {}
+    return repr(row.curve | {"setting": None} | shared)
+
+
 def print_variations(rows: list[Measurement]) -> None:
-    tables = defaultdict(list)
-    for row in rows:
-        if row.setting:
-            shared = {"op": None, "shape": None} if row.is_moe else {}
-            tables[repr(row.curve | {"setting": None} | shared)].append(row)
-    for varied in tables.values():
+    for varied in grouped((row for row in rows if row.setting), _table_of).values():
         first, contests = varied[0], compare_values(varied)
         is_moe = first.is_moe
         groups = len({row.group_index for row in varied})
