@@ -6,6 +6,7 @@ from support.network import Network, payload_gb_per_s
 
 
 def measured(network, arguments):
+    network.use_reno()
     first, *others = network.launch(f"run --backend gloo {arguments} --json")
     first.finish()
     for rank in others:
@@ -25,7 +26,6 @@ def test_concurrent_groups_each_read_their_own_link(axis):
 
 def test_both_ways_at_once_read_the_link():
     with Network([100, 100]) as network:
-        network.use_reno()
         (row,) = measured(network, "--op sendrecv -b 4M -e 4M --budget 4").rows
     assert row["busbw_gb_per_s"] == pytest.approx(payload_gb_per_s(100), rel=0.05)
 
