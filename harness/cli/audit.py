@@ -43,7 +43,7 @@ def command(**given: Any) -> None:
         raise UsageError(f"--size must be a multiple of 4, and at least {format_size(SMALLEST_JUDGED_BYTES)}")
     # Starting thousands of ranks takes longer than any call.
     given["setup_seconds"] = given["setup_seconds"] or 3 * given["timeout_seconds"]
-    launch(options.job_options(given), Acceptance(given), options.as_settings(given))
+    launch(options.job_options(given | {"inspects_kernels": False}), Acceptance(given), options.as_settings(given))
 
 
 class Acceptance(HostChecks):

@@ -123,13 +123,13 @@ class Bench:
         self._port.pulse.beat()
         if refusal := self._steps[step].refusal:
             return {"mismatch": None, "observed": {"refusal": refusal}}
+        self._timer = Timer(self._steps[step], self._comm, self._method, self._port.pulse)
         with self._comm.observed() as observed:
-            mismatch = self._steps[step].check()
-            self._comm.device.synchronize()
+            mismatch = self._timer.check()
         return {"mismatch": mismatch and asdict(mismatch), "observed": {"nic": self._library.nic(), **observed}}
 
     def do_warm_up(self, step: int, concurrent: bool) -> None:
-        self._timer = Timer(self._steps[step], self._comm, self._method, self._port.pulse)
+        assert self._timer
         self._timer.warm_up(concurrent)
         self._loading = concurrent
 
@@ -152,7 +152,7 @@ class Bench:
         found = timed.conclude(time_us)
         if self._method.overlap and timed.repeatable:
             found |= Overlap(timed, self._comm, self._port.pulse.beat).measure(time_us)
-        if isinstance(device, Accelerator):
+        if isinstance(device, Accelerator) and self._method.inspects_kernels:
             self._port.pulse.beat()
             found |= timed.inspect(device)
         return found

@@ -69,9 +69,10 @@ class Workforce:
     async def adopt(self, round_: Round) -> None:
         """Ends the workers that do not suit the round. Each is started again when a group needs it."""
         previous, self._round = self._round, round_
-        changed = (round_.setting or {}) != (previous.setting or {})
-        if self.backend.restartable and (changed or round_.fresh_workers or previous.fresh_workers):
-            await self.stop(set(self._running))
+        fresh = round_.fresh_workers or previous.fresh_workers
+        unsuited = {rank for rank in self._running if fresh or round_.setting_of(rank) != previous.setting_of(rank)}
+        if self.backend.restartable and unsuited:
+            await self.stop(unsuited)
 
     async def read_counters(self) -> dict[str, Message]:
         """Each host's port counters, through one of its workers. A host that cannot tell is left out."""
@@ -142,7 +143,7 @@ class Workforce:
                 "loopback": self._loopback,
                 "shared_device": rank in self._sharing,
                 "mps_folder": self._sharing.mps_folders.get(rank),
-                "setting": self._round.setting or {},
+                "setting": self._round.setting_of(rank),
                 "op": next((case.op for case in self._round.cases), None),
             },
         }

@@ -14,7 +14,7 @@ from collbench.measure.method import Method
 from collbench.measure.sample_count import further_count, pilot_count
 from collbench.results.errors import CollbenchError
 from collbench.results.statistics import Samples
-from collbench.workloads.base import Step
+from collbench.workloads.base import Mismatch, Step
 
 # A window must dwarf the timer's floor and the skew with which ranks leave their alignment.
 _GATED_WINDOW_US = 2_000
@@ -69,6 +69,11 @@ class Timer:
         if not isinstance(self._device, Accelerator):
             return "host"
         return "gated" if self._gate else "ungated"
+
+    def check(self) -> Mismatch | None:
+        mismatch = self._step.check()
+        self._device.synchronize()
+        return mismatch
 
     def warm_up(self, concurrent: bool) -> None:
         """Settles the length of a window, and whether it is gated."""

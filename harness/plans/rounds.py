@@ -1,7 +1,7 @@
 """What a planner asks for."""
 
-from collections.abc import Generator
-from dataclasses import dataclass
+from collections.abc import Generator, Mapping
+from dataclasses import dataclass, field
 
 from collbench.results.cases import Case
 from collbench.results.records import Measurement
@@ -17,10 +17,14 @@ class Round:
     setting: dict[str, str] | None = None  # needs workers of its own, since a library reads its settings once
     fresh_workers: bool = False
     stage: str | None = None
+    rank_settings: Mapping[int, dict[str, str]] = field(default_factory=dict)  # as `setting`, for single ranks
 
     @property
     def has_own_workers(self) -> bool:
-        return bool(self.setting or self.fresh_workers)
+        return bool(self.setting or self.rank_settings or self.fresh_workers)
+
+    def setting_of(self, rank: int) -> dict[str, str]:
+        return (self.setting or {}) | self.rank_settings.get(rank, {})
 
 
 Planner = Generator[Round, list[Measurement], None]
