@@ -39,8 +39,6 @@ class Nccl(Library):
         "FP8 reduction support",
         "Unrecognized element",
         "Float8",
-        "Failed: Assertion error",  # DeepEP's own checks of a shape or an option
-        "Assertion exception",
         "not supported for NCCL",
         "CUDA out of memory",
     )
