@@ -10,7 +10,7 @@ from collbench.hosts.gpus import Driver, Gpu
 from collbench.hosts.nccl_settings import settings_in_force
 from collbench.hosts.npus import find_npus
 from collbench.hosts.ports import Port, rdma_ports
-from collbench.hosts.rails import closest_rails
+from collbench.hosts.rails import allowed_ports, closest_rails
 from collbench.hosts.system import System
 from collbench.results.findings import CheckStatus
 
@@ -52,7 +52,7 @@ class Host:
         self.ports = rdma_ports(self.system)
         self.settings = settings_in_force(self.system)
         self.rails_of: dict[Gpu, list[Port]] = closest_rails(
-            self.gpus, self.ports, self.settings.get("NCCL_IB_HCA", "")
+            self.system, self.gpus, self.ports, allowed_ports(self.ports, self.settings)
         )
         self.rails = [port for port in self.ports if any(port in rails for rails in self.rails_of.values())]
 

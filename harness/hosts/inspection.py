@@ -103,7 +103,14 @@ def _summary(notes: list[Note]) -> tuple[CheckStatus, str]:
 
 def _nics(host: Host) -> list[dict[str, Any]]:
     def nic(rate_gbit: float | None, active: bool, **known: Any) -> dict[str, Any]:
-        unknown: dict[str, Any] = {"name": None, "port": None, "interface": None, "gpu_uuids": [], "npu": None}
+        unknown: dict[str, Any] = {
+            "name": None,
+            "port": None,
+            "interface": None,
+            "links": 1,
+            "gpu_uuids": [],
+            "npu": None,
+        }
         return unknown | known | {"rate_gb_per_s": rate_gbit and rate_gbit / 8, "active": active}
 
     return [
@@ -113,6 +120,7 @@ def _nics(host: Host) -> list[dict[str, Any]]:
             name=port.device,
             port=port.number,
             interface=port.interface,
+            links=port.links,
             gpu_uuids=[gpu.uuid for gpu, rails in host.rails_of.items() if port in rails],
         )
         for port in (*host.ports, *other_ports(host.system, host.ports))

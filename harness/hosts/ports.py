@@ -12,6 +12,7 @@ from collbench.hosts.system import System, find, read, read_number
 _EMULATED_DRIVERS = ("e1000", "vmxnet3", "8139cp")
 # Up to QDR, InfiniBand's stated rate includes its 8b/10b coding.
 _CODED_SPEEDS = r"\b([SDQ]DR)\)"
+_AMAZON = "0x1d0f"
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,9 @@ class Port:
     state: str | None
     rate_gbit: float | None
     pci: PciDevice | None
+    links: int = 1  # whose rates `rate_gbit` adds up: more in a bond
+    can_be_opened: bool = False  # a container may see more RDMA devices than it was given
+    is_efa: bool = False
 
     @property
     def active(self) -> bool:
@@ -35,7 +39,7 @@ class Port:
 
 def rdma_ports(system: System) -> list[Port]:
     folders = sorted(system.root.glob("sys/class/infiniband/*/ports/[0-9]*"))
-    return [_rdma_port(folder) for folder in folders]
+    return [_rdma_port(system, folder) for folder in folders]
 
 
 def other_ports(system: System, rdma: list[Port]) -> Iterator[Port]:
@@ -48,7 +52,7 @@ def other_ports(system: System, rdma: list[Port]) -> Iterator[Port]:
             yield Port(folder, None, None, folder.name, None, state, mbit / 1e3 if mbit else None, pci)
 
 
-def _rdma_port(folder: Path) -> Port:
+def _rdma_port(system: System, folder: Path) -> Port:
     device, number = folder.parent.parent, int(folder.name)
     pci, link_layer = pci_device(device / "device"), read(folder / "link_layer")
     state = find(r"\d+: (\w+)", read(folder / "state"))
@@ -58,4 +62,39 @@ def _rdma_port(folder: Path) -> Port:
         rate *= 0.8
     interfaces = (net.name for net in sorted(device.glob("device/net/*")) if read(net / "dev_port") == str(number - 1))
     interface = read(folder / "gid_attrs/ndevs/0") or next(interfaces, None)
-    return Port(folder, device.name, number, interface, link_layer, state, rate or None, pci)
+    bonded = _bonded_rates(system, device, interface) if rate and interface else []
+    nodes = (system.path(f"dev/infiniband/{verbs.name}") for verbs in device.glob("device/infiniband_verbs/*"))
+    return Port(
+        folder,
+        device.name,
+        number,
+        interface,
+        link_layer,
+        state,
+        sum(bonded) or rate or None,
+        pci,
+        links=len(bonded) or 1,
+        can_be_opened=any(node.exists() for node in nodes),
+        is_efa=read(device / "device/vendor") == _AMAZON,
+    )
+
+
+def _bonded_rates(system: System, device: Path, interface: str) -> list[float]:
+    """A card that bonds its ports shows one RDMA device for them all, such as mlx5_bond_0, with one port's rate."""
+    net = system.path("sys/class/net")
+    bond = next(
+        (each for each in (net / interface / "bonding", net / interface / "master/bonding") if each.exists()), None
+    )
+    if not bond or find(r"\A(active-backup|broadcast)", read(bond / "mode")):
+        return []
+    members = [net / name for name in (read(bond / "slaves") or "").split()]
+    # In a bond that the kernel makes, each port keeps an RDMA device of its own.
+    if {each.name for member in members for each in member.glob("device/infiniband/*")} != {device.name}:
+        return []
+    card = (device / "device").resolve().stem
+    speeds = (
+        read_number(member / "speed")
+        for member in members
+        if (member / "device").resolve().stem == card and read(member / "operstate") == "up"
+    )
+    return [mbit / 1e3 for mbit in speeds if mbit]
