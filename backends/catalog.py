@@ -3,7 +3,7 @@
 import pkgutil
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from collbench.results.cases import MOE, Case
 from collbench.results.ops import OPS
@@ -23,6 +23,12 @@ NCCL_FUNCTIONS = {
 }
 
 
+class Nic(NamedTuple):
+    name: str  # of its RDMA device
+    port: int | None
+    is_efa: bool
+
+
 @dataclass(frozen=True)
 class Backend:
     name: str
@@ -40,6 +46,7 @@ class Backend:
     out_of_place: tuple[str, ...] = ()  # the ops that it can run out of place, though torch cannot
     # The setting that keeps traffic between nodes on the NICs, inside an NVLink domain or a superpod.
     through_nics: dict[str, str] = field(default_factory=dict)
+    hold_to_nics: Callable[[list[Nic]], dict[str, str]] | None = None  # the setting that confines a rank to these
 
     def load(self) -> "type[Library]":
         library: type[Library] = pkgutil.resolve_name(f"collbench.backends.comms.{self.adapter}")
@@ -63,6 +70,15 @@ def _nccl_cannot_vary(name: str, op: str) -> str | None:
         made_of = "several collectives" if op in OPS and OPS[op].uneven_shares else "sends and receives"
         return f"{op} is made of {made_of}, to which {name} does not apply"
     return None
+
+
+def _nccl_hold_to_nics(nics: list[Nic]) -> dict[str, str]:
+    # A site or a plugin may set a policy that gives a GPU only one of its NICs.
+    policy = {"NCCL_NETDEVS_POLICY": "ALL"}
+    if nics[0].is_efa:
+        return policy | {"FI_EFA_IFACE": ",".join(nic.name for nic in nics)}
+    # Without "=", mlx5_1 would stand for mlx5_10 too.
+    return policy | {"NCCL_IB_HCA": "=" + ",".join(f"{nic.name}:{nic.port}" for nic in nics)}
 
 
 def _hccl_refusal(case: Case, mode: str) -> str | None:
@@ -111,6 +127,7 @@ BACKENDS = {
             _nccl_cannot_vary,
             settings_prefix="NCCL_",
             through_nics={"NCCL_MNNVL_ENABLE": "0"},
+            hold_to_nics=_nccl_hold_to_nics,
             can_share_device=True,
         ),
         Backend("gloo", "gloo:Gloo", 2**26, _gloo_refusal, _gloo_cannot_vary, on_cpu=True, settings_prefix="GLOO_"),

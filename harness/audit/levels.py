@@ -82,7 +82,7 @@ def holdings(found: Families, pictures: Pictures, seats: Sequence[Seat], referen
         elif level < limits.link_rate * link:
             yield Holding(what, level, "one NIC's rate", link, limits.link_rate, True)
         return
-    sharers = ranks_per_nic(trial.row for trial in found[family])
+    sharers = ranks_per_nic((trial.row for trial in found[family]), seats)
     against = "the link rate" if sharers == 1 else f"a rank's share (1/{sharers}) of the link rate"
     for rail, level in (pictures[family].levels if family in pictures else {None: levels[family]}).items():
         if level:

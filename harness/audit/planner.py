@@ -12,6 +12,7 @@ from collbench.audit import matching
 from collbench.audit.evidence import ALONE, CROSS_RAIL, DOMAINS, GPU_PAIRS, SMALLEST_JUDGED_BYTES, SOAK, Trial, families
 from collbench.audit.groups import slow_groups, slow_inside
 from collbench.audit.matching import Matching, Pair
+from collbench.audit.own_nics import OwnNics
 from collbench.audit.pairs import Picture, Port, ports
 from collbench.audit.references import Thresholds
 from collbench.audit.roster import Roster
@@ -39,12 +40,13 @@ class AuditOptions:
     switches: Mapping[str, str] = field(default_factory=dict)
     through_nics: dict[str, str] = field(default_factory=dict)  # keeps traffic between nodes off NVLink
     gpu_rdma: Callable[[list[list[int]]], list[Round]] | None = None  # for groups of two nodes
+    own_nics: OwnNics = field(default_factory=OwnNics)
 
 
 class Audit:
     def __init__(self, seats: Sequence[Seat], options: AuditOptions, thresholds: Thresholds) -> None:
         self._seats, self._options, self._thresholds = seats, options, thresholds
-        self._roster = Roster(seats, options.switches)
+        self._roster = Roster(seats, options.switches, options.own_nics.on_no_rail)
         self._trials: list[Trial] = []
         self._picture = Picture(self._trials, ports, thresholds)
         self._met: set[tuple[int, int, int]] = set()  # rail, and two nodes
@@ -65,7 +67,7 @@ class Audit:
         yield from self._fabric()
         healthy = self._healthy()
         if len(healthy) > 1:
-            if len(self._roster.rails) > 1 and not self._roster.dead_rails:
+            if any(seat.local_rank for seat in self._seats) and not self._roster.dead_rails:
                 yield from self._all_rails(healthy)
             if self._options.gpu_rdma:
                 for round_ in self._options.gpu_rdma(
@@ -178,7 +180,7 @@ class Audit:
             ]
             if groups:
                 stage = f"{len(cut[0])} nodes"
-                round_ = Round("rail", groups, self._cases(groups, "alltoall"), self._setting(), stage=stage)
+                round_ = self._on_own_nics("rail", groups, self._cases(groups, "alltoall"), stage)
                 rows = yield from self._twice_if_slow(round_)
                 # A larger group would only hang again. The far pairs may tell on whose account.
                 if any(row.status in FAULTS and not row.suspects for row in rows):
@@ -246,10 +248,10 @@ class Audit:
             yield from self._run_pairs(by_rail, ALONE)
 
     def _all_rails(self, nodes: list[int]) -> Planner:
-        first, second = (self._roster.whole([node]) for node in nodes[:2])
-        pairs = [list(pair) for pair in zip(first, second[1:] + second[:1], strict=False)]
+        first, second = map(self._roster.on_any_rail, nodes[:2])
+        pairs = [list(pair) for pair in zip(first, second[1:] + second[:1], strict=False)] if second[1:] else []
         small = cases_for(pairs, SMALLEST_JUDGED_BYTES)
-        rows = yield from self._run(Round("nodes", pairs, small, self._setting(), stage=CROSS_RAIL))
+        rows = yield from self._run(self._on_own_nics("nodes", pairs, small, CROSS_RAIL))
         if all(row.status == "ok" for row in rows):
             groups = [self._roster.whole(self._roster.still_in(nodes))]
             yield from self._run(Round("nodes", groups, self._cases(groups), self._setting(), stage="all ranks"))
@@ -289,7 +291,10 @@ class Audit:
             for pair in pairs
             if len(group := self._roster.on_rail(pair, rail)) == 2
         ]
-        return Round("rail", groups, self._cases(groups), self._setting(), stage=stage)
+        return self._on_own_nics("rail", groups, self._cases(groups), stage)
+
+    def _on_own_nics(self, label: str, groups: list[list[int]], cases: list[Case], stage: str) -> Round:
+        return Round(label, groups, cases, self._setting(), stage=stage, rank_settings=self._options.own_nics.settings)
 
     def _run(self, round_: Round) -> Step:
         """A node that dies, hangs by itself or cannot be reached is left out from here on."""
@@ -305,4 +310,6 @@ class Audit:
 
     def _healthy(self) -> list[int]:
         unproven = self._picture.convicted.keys() | self._picture.undecided
-        return sorted(set(self._roster.still_in()) - {self._roster.number[host] for host, _ in unproven})
+        lacking = {each.hosts[0] for each in self._options.own_nics.findings if each.kind != "fabric"}
+        hosts = lacking | {host for host, _ in unproven}
+        return sorted(set(self._roster.still_in()) - {self._roster.number[host] for host in hosts})

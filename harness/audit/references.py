@@ -1,14 +1,16 @@
 """What a cluster is held to: the link rate, a baseline, and the site's thresholds."""
 
 import difflib
+import math
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from collbench.audit.own_nics import used_other_nics
 from collbench.results.errors import UsageError
-from collbench.results.records import Measurement, RunInfo
+from collbench.results.records import Measurement, RunInfo, Seat
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ class Thresholds:
 
 @dataclass(frozen=True)
 class References:
-    link_gb_per_s: float | None = None  # of one NIC
+    link_gb_per_s: float | None = None  # of one rail
     baseline: dict[str, float] = field(default_factory=dict)  # bus bandwidth, by family of rows
     thresholds: Thresholds = Thresholds()
 
@@ -62,30 +64,43 @@ class References:
 def link_rate_of_nics(info: RunInfo) -> float | None:
     """The slowest rail's rate, as most hosts have it: a port that came up slow must not lower the bar."""
     by_rail = defaultdict(list)
+    any_held = any(seat.nic for seat in info.seats)
     for seat in info.seats:
         host = info.hosts.get(seat.host or "")
-        rates = [
-            nic["rate_gb_per_s"]
+        nics = [
+            nic
             for nic in (host.report["nics"] if host and host.report else ())
-            if nic["active"] and nic["rate_gb_per_s"] and _serves(nic, seat.device_uuid, seat.local_rank, seat.nic)
+            if nic["active"] and nic["rate_gb_per_s"]
         ]
-        if rates:
-            by_rail[seat.local_rank].append(max(rates))
+        # Where some GPUs have NICs of their own, the others are on no rail.
+        if (seat.nic or not any_held) and (rate := _rate_of(seat, nics)):
+            by_rail[seat.local_rank].append(rate)
     return min((statistics.median_high(rates) for rates in by_rail.values()), default=None)
 
 
-def ranks_per_nic(rows: Iterable[Measurement]) -> int:
+def ranks_per_nic(rows: Iterable[Measurement], seats: Sequence[Seat]) -> int:
     """Ranks that load one NIC at once share its rate."""
     users = defaultdict(set)
     for row in rows:
-        for rank, host, nic in zip(row.ranks, row.hosts, row.nics or (), strict=False):
-            if nic:
-                users[host, nic].add(rank)
-    counts = Counter(len(ranks) for ranks in users.values())
-    return max(counts, key=lambda count: count * counts[count], default=1)
+        for rank, host, used in zip(row.ranks, row.hosts, row.nics or (), strict=False):
+            # A GPU's own NICs are shared with no other, whatever number a plugin gives them.
+            held = row.group == "rail" and seats[rank].nic and seats[rank].device_uuid
+            if used and not (held and not used_other_nics(seats[rank], used)):
+                users[host, used].add(rank)
+    # Two ranks that both use two NICs have a NIC's worth each.
+    shares = Counter(math.ceil(len(ranks) / len(used.split(","))) for (_, used), ranks in users.items() for _ in ranks)
+    return max(shares, key=lambda count: shares[count], default=1)
 
 
-def _serves(nic: Mapping[str, Any], gpu: str | None, local_rank: int | None, interface: str | None) -> bool:
-    if interface:
-        return bool(nic["interface"] == interface)
-    return gpu in nic["gpu_uuids"] or (local_rank is not None and nic.get("npu") == local_rank)
+def _rate_of(seat: Seat, nics: list[dict[str, Any]]) -> float:
+    if not seat.nic:
+        near = (nic for nic in nics if seat.device_uuid in nic["gpu_uuids"] or _is_npus(nic, seat))
+        return float(max((nic["rate_gb_per_s"] for nic in near), default=0))
+    own = sum(nic["rate_gb_per_s"] for nic in nics if f"{nic['name']}:{nic['port']}" in seat.nic.split(","))
+    # On an interface, a pair is one TCP connection, which a bond keeps to one of its links.
+    links = (nic["rate_gb_per_s"] / nic.get("links", 1) for nic in nics if nic["interface"] == seat.nic)
+    return float(own or max(links, default=0))
+
+
+def _is_npus(nic: Mapping[str, Any], seat: Seat) -> bool:
+    return seat.local_rank is not None and nic.get("npu") == seat.local_rank

@@ -2,13 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from collbench.results.records import Seat
 
 
 class Roster:
-    def __init__(self, seats: Sequence[Seat], switches: Mapping[str, str]) -> None:
+    def __init__(self, seats: Sequence[Seat], switches: Mapping[str, str], on_no_rail: Collection[int]) -> None:
         self._seats = seats
         by_host: dict[str, dict[int, int]] = defaultdict(dict)
         for seat in seats:
@@ -16,8 +16,9 @@ class Roster:
                 by_host[seat.host][seat.local_rank] = seat.rank
         hosts = sorted(by_host, key=lambda host: (switches.get(host, ""), _naturally(host)))
         self.number = {host: node for node, host in enumerate(hosts)}
-        self._ranks = [by_host[host] for host in hosts]  # node -> rail -> rank
-        self.rails = sorted({rail for ranks in self._ranks for rail in ranks})
+        self._ranks = [by_host[host] for host in hosts]  # node -> local rank -> rank
+        self._rails = [{rail: rank for rail, rank in ranks.items() if rank not in on_no_rail} for ranks in self._ranks]
+        self.rails = sorted({rail for ranks in self._rails for rail in ranks})
         self.dead_rails: set[int | None] = set()
         self._out: set[int] = set()
         self.leave_out(seat.rank for seat in seats if seat.problem)
@@ -35,15 +36,18 @@ class Roster:
         return sorted(set(range(len(self._ranks)) if nodes is None else nodes) - self._out)
 
     def serving(self, rail: int) -> list[int]:
-        return [node for node in self.still_in() if rail in self._ranks[node]]
+        return [node for node in self.still_in() if rail in self._rails[node]]
 
     def whole(self, nodes: Iterable[int]) -> list[int]:
         return [rank for node in nodes for _, rank in sorted(self._ranks[node].items())]
 
+    def on_any_rail(self, node: int) -> list[int]:
+        return [rank for _, rank in sorted(self._rails[node].items())]
+
     def on_rail(self, nodes: Iterable[int], rail: int | None) -> list[int]:
         if rail in self.dead_rails:
             return []
-        return [self._ranks[node][rail] for node in nodes if rail in self._ranks[node] and node not in self._out]
+        return [self._rails[node][rail] for node in nodes if rail in self._rails[node] and node not in self._out]
 
 
 def _naturally(name: str) -> list[tuple[str, int]]:

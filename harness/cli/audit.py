@@ -1,5 +1,6 @@
 """collbench audit"""
 
+import os
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -8,6 +9,7 @@ from typing import Any
 import click
 
 from collbench.audit.evidence import SMALLEST_JUDGED_BYTES
+from collbench.audit.own_nics import OwnNics, assign_nics
 from collbench.audit.planner import Audit, AuditOptions
 from collbench.audit.references import References, link_rate_of_nics
 from collbench.audit.traffic import call_bytes, dispatch_rounds
@@ -20,7 +22,9 @@ from collbench.cli.doctor import HostChecks
 from collbench.cli.references import reference_options, with_given
 from collbench.cli.values import PATH, Size, seconds
 from collbench.execution.launch import launch
+from collbench.hosts.near_nics import near_nics
 from collbench.hosts.topology import read_topology, site_topology
+from collbench.launchers.identity import identify
 from collbench.plans.rounds import Planner
 from collbench.results.errors import UsageError
 from collbench.results.journal import Run
@@ -55,7 +59,9 @@ class Acceptance(HostChecks):
         self._switches = read_topology(given["topology"]) if given["topology"] else None
 
     def probe(self) -> dict[str, Any]:
-        return super().probe() | catalog.probe()
+        identity = identify(os.environ, self._given["ranks"])
+        nics = {"rank": identity.rank, "near_nics": near_nics()} if identity else {}
+        return super().probe() | catalog.probe() | nics
 
     def settle(self, world: int, backend: Backend | None, installed: list[dict[str, Any]]) -> None:
         if world == 1:
@@ -65,6 +71,7 @@ class Acceptance(HostChecks):
     def planner(self, run: Run, warn: Callable[[str], None]) -> Planner:
         assert self._backend
         references, given = self._references, self._given
+        own_nics = self._assign_nics(run)
         link = references.link_gb_per_s or link_rate_of_nics(run.info)
         self._references = replace(references, link_gb_per_s=link)
         switches = self._switches or site_topology(warn)
@@ -79,8 +86,17 @@ class Acceptance(HostChecks):
             {name: host.switch for name, host in run.info.hosts.items() if host.switch},
             self._backend.through_nics,
             partial(dispatch_rounds, self._backend.name, self._installed, hosts),
+            own_nics,
         )
         return Audit(run.info.seats, chosen, references.thresholds).rounds()
+
+    def _assign_nics(self, run: Run) -> OwnNics:
+        if not (self._backend and self._backend.hold_to_nics) or len(run.info.hosts) < 2:
+            return OwnNics()
+        probes = {each["rank"]: each["near_nics"] for each in self._installed if "near_nics" in each}
+        own_nics = assign_nics(run.info.seats, probes, self._backend.hold_to_nics)
+        run.info.host_findings += own_nics.findings
+        return own_nics
 
     def conclude(self, run: Run) -> None:
         if run.info.seats:

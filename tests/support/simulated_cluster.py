@@ -1,17 +1,24 @@
 """Answers the audit's rounds with the figures that a cluster with chosen faults would give."""
 
+import math
 from collections import Counter
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 
+from collbench.audit.own_nics import assign_nics
 from collbench.audit.planner import Audit, AuditOptions
-from collbench.audit.references import References
+from collbench.audit.references import References, link_rate_of_nics
 from collbench.audit.verdict import judge
+from collbench.backends.catalog import BACKENDS
+from collbench.hosts.nccl_settings import hca_allows
+from collbench.hosts.near_nics import near_nics
+from collbench.hosts.ports import rdma_ports
+from collbench.hosts.system import System
 from collbench.results.journal import Run
-from collbench.results.records import Measurement, Seat
+from collbench.results.records import Host, Measurement, Seat
 from support.records import info
 
 LINK, NIC, NVLINK = 50.0, 48.5, 450.0
@@ -39,6 +46,7 @@ class Cluster:
             for node in range(nodes)
             for rail in range(rails)
         ]
+        self.info = info(seats=self.seats, state="complete", world=len(self.seats))
 
     def audit(self, references=References(LINK), **options):  # noqa: B008
         self.rounds, rows = [], []
@@ -56,7 +64,7 @@ class Cluster:
                 self.each_round(round_)
                 rows += (measured := self._measure(round_))
                 round_ = planner.send(measured)
-        self.run = Run(Path(), info(seats=self.seats, state="complete", world=len(self.seats)), rows)
+        self.run = Run(Path(), self.info, rows)
         return asdict(judge(self.run, references))
 
     def _measure(self, round_):
@@ -97,6 +105,84 @@ class Cluster:
                         stage=round_.stage,
                     )
                 )
+        return rows
+
+
+class ServerCluster(Cluster):
+    """Nodes with the NICs of stand-in servers, among which ranks choose as NCCL does.
+
+    `health` is a NIC's speed as a share of its rate, by node and name. `environments` has each local rank's own.
+    """
+
+    def __init__(self, servers, patch, ranks=None, environments=None):
+        super().__init__(len(servers), ranks or len(servers[0].gpus))
+        self.servers, self.health, self.obeys, self.names_nics = servers, {}, True, True
+        self.environments = environments or [{}] * self.rails
+        self.ports, self.probes, reports = {}, {}, {}
+        for node, server in enumerate(servers):
+            if server not in self.ports:
+                self.ports[server] = [port for port in rdma_ports(System(server.root)) if port.active]
+                reports[server] = server.inspect(patch.setattr)
+                self.probes[server] = self._probe(server, patch)
+            self.info.hosts[self.names[node]] = Host(versions={}, environment={}, rdma_nics=[], report=reports[server])
+        for seat in self.seats:
+            seat.device_uuid = f"GPU-{seat.local_rank}"
+
+    def _probe(self, server, patch):
+        probes = []
+        for local_rank, environment in enumerate(self.environments):
+            with patch.context() as own:
+                for name, value in environment.items():
+                    own.setenv(name, value)
+                alike = local_rank and environment == self.environments[0]
+                probes.append(probes[0] if alike else near_nics(server.root))
+        return probes
+
+    def audit(self, references=References(), held=True):  # noqa: B008
+        probes = {seat.rank: self.probes[self.servers[seat.rank // self.rails]][seat.local_rank] for seat in self.seats}
+        own_nics = assign_nics(self.seats, probes if held else {}, BACKENDS["nccl"].hold_to_nics)
+        self.info.host_findings += own_nics.findings
+        link = references.link_gb_per_s or link_rate_of_nics(self.info)
+        return super().audit(replace(references, link_gb_per_s=link), own_nics=own_nics)
+
+    def _chosen(self, rank, round_):
+        """With no other GPU of its node in the group, a rank takes the nearest NICs, as many as its PCIe link fills."""
+        server, local_rank = self.servers[rank // self.rails], rank % self.rails
+        setting = self.environments[local_rank] | (round_.setting_of(rank) if self.obeys else {})
+        efa, gpu = setting.get("FI_EFA_IFACE"), server.gpus[local_rank].folder
+        numa = int((gpu / "numa_node").read_text())
+        nearness = {
+            port: (port.pci.root_port in gpu.parents, port.pci.numa_node == numa, port.rate_gbit)
+            for port in self.ports[server]
+            if (
+                (not efa or port.device in efa.split(","))
+                if port.is_efa
+                else hca_allows(setting.get("NCCL_IB_HCA", ""), port.device, port.number)
+            )
+        }
+        nearest = [port for port in nearness if nearness[port] == max(nearness.values())]
+        return nearest[: 1 if setting.get("NCCL_NETDEVS_POLICY") == "max:1" else math.ceil(500 / nearest[0].rate_gbit)]
+
+    def _measure(self, round_):
+        rows = super()._measure(round_)
+        alone = [
+            rank for group in round_.groups if len({r // self.rails for r in group}) == len(group) for rank in group
+        ]
+        chosen = {rank: [(rank // self.rails, port) for port in self._chosen(rank, round_)] for rank in alone}
+        load = Counter(nic for nics in chosen.values() for nic in nics)
+        for row in rows:
+            if row.ranks[0] in chosen:
+                # Channels are dealt evenly, so the slowest NIC holds up the others.
+                gbit = min(
+                    len(chosen[rank]) * port.rate_gbit * self.health.get((node, port.device), 1) / load[node, port]
+                    for rank in row.ranks
+                    for node, port in chosen[rank]
+                )
+                row.busbw_gb_per_s *= min(gbit, 500) / 8 / LINK
+                row.nics = [
+                    ",".join(port.device for _, port in chosen[rank]) if self.names_nics else "Libfabric/0"
+                    for rank in row.ranks
+                ]
         return rows
 
 

@@ -1,0 +1,163 @@
+"""Gives each rank NICs of its own for the rail rounds, and checks that it used them.
+
+A rail group has one rank on a node, so NCCL sees no other GPU there. It takes every NIC that is as near as the
+nearest, and so do the ranks beside it. One slow NIC would then slow several rails, or none.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+
+from collbench.backends.catalog import Nic
+from collbench.hosts.near_nics import GpuNics, NearNic
+from collbench.results.findings import Finding
+from collbench.results.grouping import grouped
+from collbench.results.journal import Run
+from collbench.results.naming import host_list, some, spans
+from collbench.results.records import RunInfo, Seat
+
+
+@dataclass
+class OwnNics:
+    settings: dict[int, dict[str, str]] = field(default_factory=dict)  # that hold each rank to its own
+    on_no_rail: set[int] = field(default_factory=set)  # the ranks with no working NIC of their own
+    findings: list[Finding] = field(default_factory=list)
+
+
+def assign_nics(
+    seats: Sequence[Seat], probes: Mapping[int, Mapping[str, GpuNics]], hold_to: Callable[[list[Nic]], dict[str, str]]
+) -> OwnNics:
+    """Notes each rank's NICs in its seat. A rank whose GPU its probe did not see stays free, and on its rail."""
+    gpus = {
+        seat.rank: gpu
+        for seat in seats
+        if not (seat.problem or seat.shared_device) and (gpu := probes.get(seat.rank, {}).get(seat.device_uuid or ""))
+    }
+    own: dict[int, list[NearNic]] = {}
+    for ranks in grouped(gpus, lambda rank: seats[rank].host).values():
+        own |= _divide({rank: gpus[rank] for rank in sorted(ranks, key=lambda rank: gpus[rank]["address"])})
+    if not any(own.values()):
+        return OwnNics()
+    settings = {}
+    for rank, nics in own.items():
+        if nics:
+            seats[rank].nic = ",".join(f"{nic['name']}:{nic['port']}" for nic in nics)
+            settings[rank] = hold_to([Nic(nic["name"], nic["port"], nic["is_efa"]) for nic in nics])
+    on_no_rail = {rank for rank, nics in own.items() if not any(nic["active"] for nic in nics)}
+    return OwnNics(settings, on_no_rail, list(_lacking([seats[rank] for rank in own], on_no_rail)))
+
+
+def _divide(gpus: Mapping[int, GpuNics]) -> dict[int, list[NearNic]]:
+    """One host's NICs among its ranks: each goes to the nearest, and is dealt out in PCI order where several are."""
+    claims = grouped(
+        ((rank, nic) for rank, gpu in gpus.items() for nic in gpu["nics"]),
+        lambda claim: (claim[1]["address"], claim[1]["name"], claim[1]["port"] or 0),
+    )
+    pools: dict[tuple[int, ...], list[NearNic]] = {}
+    for _, claimed in sorted(claims.items()):
+        nearest = max(nic["nearness"] for _, nic in claimed)
+        pools.setdefault(tuple(rank for rank, nic in claimed if nic["nearness"] == nearest), []).append(claimed[0][1])
+    own: dict[int, list[NearNic]] = {rank: [] for rank in gpus}
+    for ranks, nics in pools.items():
+        for place, nic in enumerate(nics):
+            own[ranks[place * len(ranks) // len(nics)]].append(nic)
+    return {rank: _within(gpus[rank]["pcie_gbit"], nics) for rank, nics in own.items()}
+
+
+def _within(pcie_gbit: float | None, nics: list[NearNic]) -> list[NearNic]:
+    """NICs that the GPU cannot fill would make a healthy rail look slow."""
+    totals = accumulate(nic["rate_gbit"] or 0 for nic in nics)
+    return [nic for nic, total in zip(nics, totals, strict=True) if not pcie_gbit or total <= pcie_gbit] or nics[:1]
+
+
+def _lacking(seats: list[Seat], on_no_rail: set[int]) -> Iterator[Finding]:
+    """A rank with no working NIC is a fault where its local rank has one on half of the hosts or more."""
+    rails = {
+        rail: peers
+        for rail, peers in grouped(seats, lambda seat: seat.local_rank).items()
+        if 2 * sum(bool(seat.nic) for seat in peers) >= len(peers)
+    }
+    lacking = []
+    for rail, peers in rails.items():
+        out = [seat for seat in peers if seat.rank in on_no_rail]
+        if len(out) == len(peers):
+            text = f"The rail of local rank {rail} is down on every node. Check its switches and the subnet manager"
+            yield Finding("fabric", sorted(str(seat.host) for seat in out), "fault", text)
+        else:
+            lacking += out
+    advice = "See ibstat for a port that is down, slow or missing, and check NCCL_IB_HCA"
+    for host, out in grouped(lacking, lambda seat: str(seat.host)).items():
+        if len(out) == len(rails):
+            yield Finding("node", [host], "fault", f"{host} has no working NIC on any rail. {advice}")
+            continue
+        for seat in out:
+            why = f"its NIC {seat.nic} is down" if seat.nic else "it has no NIC of its own, though other nodes' have"
+            yield Finding(
+                "nic", [host], "fault", f"{host}, local rank {seat.local_rank}: {why}. {advice}", seat.local_rank
+            )
+
+
+def _names(text: str | None) -> set[str]:
+    """From a seat's "mlx5_0:1,mlx5_1:1", or a row's "mlx5_0,mlx5_1". libfabric may add "-rdm" to a name."""
+    return {name.partition(":")[0].removesuffix("-rdm") for name in (text or "").split(",")}
+
+
+def used_other_nics(seat: Seat, used: str | None) -> bool:
+    return bool(seat.nic and _is_named(used) and not _names(used) <= _names(seat.nic))
+
+
+def _is_named(used: str | None) -> bool:
+    """Some plugins log only a number, as in "Libfabric/0", which each process counts for itself."""
+    return bool(used and "/" not in used)
+
+
+def _held(info: RunInfo) -> list[Seat]:
+    return [seat for seat in info.seats if seat.nic and seat.device_uuid]
+
+
+def _uses(run: Run) -> Iterator[tuple[Seat, str | None]]:
+    """What each held rank went through, in each rail row."""
+    held = {seat.rank: seat for seat in _held(run.info)}
+    for row in run.measurements:
+        if row.group == "rail" and row.status == "ok":
+            for rank, used in zip(row.ranks, row.nics or [None] * len(row.ranks), strict=False):
+                if rank in held:
+                    yield held[rank], used
+
+
+def strayed_hosts(run: Run) -> set[str]:
+    return {str(seat.host) for seat, used in _uses(run) if used_other_nics(seat, used)}
+
+
+def doubts(run: Run) -> Iterator[str]:
+    if stray := next(((seat, used) for seat, used in _uses(run) if used_other_nics(seat, used)), None):
+        seat, used = stray
+        yield (
+            f"rails on {host_list(strayed_hosts(run))} did not keep to their own NICs: local rank {seat.local_rank} of "
+            f"{seat.host} was given {seat.nic} and used {used}. Check NCCL_NET and the network plugin"
+        )
+    seated = Counter(seat.local_rank for seat in run.info.seats if not seat.problem)
+    for rail, held in grouped(_held(run.info), lambda seat: seat.local_rank).items():
+        if 2 * len(held) < seated[rail]:
+            hosts = host_list(str(seat.host) for seat in held)
+            yield f"local rank {rail} has a NIC of its own only on {hosts}: see ibstat on the other nodes"
+
+
+def not_covered(run: Run) -> Iterator[str]:
+    if not (held := _held(run.info)):
+        return
+    if unnamed := {str(seat.host) for seat, used in _uses(run) if not _is_named(used)}:
+        yield f"whether the rails on {host_list(unnamed)} kept to their own NICs, which NCCL's log does not name"
+    rails = {seat.local_rank for seat in held}
+    if others := sorted({seat.local_rank or 0 for seat in run.info.seats if seat.local_rank not in rails}):
+        yield f"rails for local rank {spans(others)}, whose GPUs have no NIC of their own"
+    given = {(seat.host, nic) for seat in held for nic in str(seat.nic).split(",")}
+    spare = {
+        port
+        for name, host in run.info.hosts.items()
+        for nic in (host.report["nics"] if host.report else ())
+        if nic.get("name") and nic.get("active") and (name, port := f"{nic['name']}:{nic.get('port')}") not in given
+    }
+    if spare:
+        yield f"active RDMA ports that are on no rail: {some(sorted(spare))}"
