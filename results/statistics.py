@@ -9,6 +9,8 @@ Samples = NDArray[np.float64]
 
 # The fewest samples whose range holds the true median 95% of the time.
 FEWEST_SAMPLES = 6
+# Fewer are taken only where they agree closely. That may be luck, so their interval must not shrink with their range.
+SHORT_SERIES_PRECISION = 0.01
 
 
 def median_interval(samples: Samples) -> tuple[float, float]:
@@ -17,6 +19,9 @@ def median_interval(samples: Samples) -> tuple[float, float]:
     # Student's t to first order: the correlation length is itself an estimate.
     reach = min(0.5, (1.96 + 8 / independent) * 0.5 / math.sqrt(independent))
     low, high = np.quantile(samples, [0.5 - reach, 0.5 + reach])
+    if len(samples) < FEWEST_SAMPLES:
+        median = np.median(samples)
+        low, high = min(low, median * (1 - SHORT_SERIES_PRECISION)), max(high, median * (1 + SHORT_SERIES_PRECISION))
     return float(low), float(high)
 
 

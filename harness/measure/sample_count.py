@@ -5,12 +5,29 @@ import math
 import numpy as np
 
 from collbench.measure.method import Method
-from collbench.results.statistics import FEWEST_SAMPLES, Samples, median_interval
+from collbench.results.statistics import FEWEST_SAMPLES, SHORT_SERIES_PRECISION, Samples, median_interval
 
 _PILOT_SAMPLES = 16
 _MOST_SAMPLES = 500
 # Enough for two samples to lie beyond p99.
 _SAMPLES_FOR_PERCENTILES = 200
+# A steady case may stop at each of these counts, if its samples' range is within this part of their median.
+EARLY_STOPS = {3: 0.0025, 5: 0.005}
+_STEADY_SPREAD = 0.005
+
+
+def may_stop_early(method: Method) -> bool:
+    return method.mode != "isolated" and method.precision >= SHORT_SERIES_PRECISION
+
+
+def can_stop(samples: Samples) -> bool:
+    return bool(np.ptp(samples) <= EARLY_STOPS[len(samples)] * np.median(samples))
+
+
+def is_steady(samples: Samples) -> bool:
+    """Whether the next size may stop early. A few samples can agree by luck, so their own agreement is not enough."""
+    low, median, high = np.quantile(samples, [0.1, 0.5, 0.9])
+    return bool(high - low <= _STEADY_SPREAD * median)
 
 
 def pilot_count(method: Method, sample_seconds: float) -> int:

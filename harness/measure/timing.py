@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from collbench.backends.comms.base import Comm
 from collbench.backends.devices.base import Accelerator, Call
 from collbench.launchers.worker import Pulse
 from collbench.measure.method import Method
-from collbench.measure.sample_count import further_count, pilot_count
+from collbench.measure.sample_count import EARLY_STOPS, can_stop, further_count, is_steady, may_stop_early, pilot_count
 from collbench.results.errors import CollbenchError
 from collbench.results.statistics import Samples
 from collbench.workloads.base import Mismatch, Step
@@ -20,18 +21,23 @@ from collbench.workloads.base import Mismatch, Step
 _GATED_WINDOW_US = 2_000
 _UNGATED_WINDOW_US = 5_000
 _LOADED_WINDOW_US = 25_000
-# Far below the depth at which a device's launch queue makes the host wait.
-_MOST_GATED_CALLS = 50
+# The gate costs several times as much as the small calls behind it. This many share the timer's floor of a few us.
+_MOST_GATED_CALLS = 25
 _MOST_CALLS = 1000
 # Without a gate, the host keeps the device's queue full only if it is clearly the faster.
 _HOST_LEAD = 2
-_GATE_SLACK = 1.5
-_GATE_MARGIN_SECONDS = 300e-6  # to queue the alignment and the marks
+_GATE_SLACK = 1.25
+_GATE_MARGIN_SECONDS = 200e-6  # to queue the alignment and the marks
 # A call that waits for the device seems to cost as much as the gate, which would then grow without end.
 _LONGEST_GATE_SECONDS = 0.02
-_GATE_TRIES = 6
+_GATE_TRIES = 7
 _SPOILED = 2**62
 _PS_PER_US = 1e6
+# A steady size says nothing about one that is more than this many times larger.
+_NEIGHBOURING_SIZE_FACTOR = 4
+
+# The step that each group timed last, if it was steady: its name, its identity and its size.
+_last_steady: WeakKeyDictionary[Comm, tuple[str, object, int]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -48,6 +54,9 @@ class Timings:
         )
 
 
+_NO_TIMINGS = Timings(np.empty(0), np.empty(0), 0)
+
+
 class Timer:
     """Times one step. The ranks of a group must take the same decisions, so each rests on agreed figures."""
 
@@ -59,7 +68,8 @@ class Timer:
         self._aligned = True
         self._replay: Call | None = None
         self._issue_seconds = 200e-6  # this rank's cost to queue one call, or one graph
-        self._sample_seconds = 0.0
+        self._last_trial = _NO_TIMINGS
+        self._concurrent = False
         self._slowest_host_us = 0.0
         self.calls = 1
         self.host_us: float | None = None
@@ -77,6 +87,7 @@ class Timer:
 
     def warm_up(self, concurrent: bool) -> None:
         """Settles the length of a window, and whether it is gated."""
+        self._concurrent = concurrent
         call_us = self._trial()
         if self._method.mode == "isolated":
             return
@@ -89,19 +100,39 @@ class Timer:
         self._fit_window(call_us, _LOADED_WINDOW_US if concurrent else _UNGATED_WINDOW_US, _MOST_CALLS)
 
     def sample(self) -> Timings:
-        pilot = self._collect(pilot_count(self._method, self._sample_seconds))
-        further = further_count(self._method, pilot.slowest, pilot.seconds)
-        return pilot + self._collect(further) if further else pilot
+        step = self._step
+        timings = self._sample(self._follows_steady_size())
+        if self._gate and not self._concurrent and is_steady(timings.slowest):
+            _last_steady[self._comm] = (step.name, step.identity, step.size_bytes)
+        return timings
 
     def keep_sending(self, released: Callable[[], bool]) -> None:
         """Loads the link until every rank of the group is released."""
         while self._agree([int(not released())])[0]:
             self._windows(1, _GATE_SLACK)
 
+    def _follows_steady_size(self) -> bool:
+        step = self._step
+        name, identity, size_bytes = _last_steady.pop(self._comm, ("", None, 0))
+        same_curve = (name, identity) == (step.name, step.identity)
+        return same_curve and size_bytes < step.size_bytes <= _NEIGHBOURING_SIZE_FACTOR * size_bytes
+
+    def _sample(self, after_steady_size: bool) -> Timings:
+        pilot = _NO_TIMINGS
+        # A concurrent group's trial may have run before the other groups began.
+        if after_steady_size and not self._concurrent and may_stop_early(self._method):
+            for count in EARLY_STOPS:
+                pilot += self._collect(count - 1 - len(pilot.own))
+                # The check was the warm-up, so the trial counts, unless it turns out to differ.
+                if can_stop((early := self._last_trial + pilot).slowest):
+                    return early
+        pilot += self._collect(pilot_count(self._method, self._last_trial.seconds) - len(pilot.own))
+        further = further_count(self._method, pilot.slowest, pilot.seconds)
+        return pilot + self._collect(further) if further else pilot
+
     def _trial(self) -> float:
-        trial = self._collect(1)
-        self._sample_seconds = trial.seconds
-        return float(trial.slowest[0])
+        self._last_trial = self._collect(1)
+        return float(self._last_trial.slowest[0])
 
     def _fit_window(self, call_us: float, window_us: float, most_calls: int) -> float:
         for _ in range(3):
@@ -113,7 +144,7 @@ class Timer:
         return call_us
 
     def _collect(self, count: int) -> Timings:
-        found = Timings(np.empty(0), np.empty(0), 0)
+        found = _NO_TIMINGS
         for attempt in range(_GATE_TRIES):
             began = time.perf_counter()
             own = self._windows(count - len(found.own), _GATE_SLACK * 2**attempt)

@@ -44,12 +44,13 @@ class Pattern:
                 differs = ~torch.isclose(block.double(), values.double(), rtol=self.tolerance, atol=0)
             else:
                 differs = _bits(block) != _bits(values)
-            count = int(differs.count_nonzero())
-            if count and not wrong:
+            if not differs.any():  # on a GPU, counting costs several times as much
+                continue
+            if not wrong:
                 first = int(differs.view(torch.uint8).flatten().argmax())
                 found, due = block.flatten()[first].item(), values[first % len(values)].item()
                 example = f"element {offset + position + first} is {found:g}, not {due:g}"
-            wrong += count
+            wrong += int(differs.count_nonzero())
         return Mismatch(wrong, example) if wrong else None
 
     def _blocks(self, buffer: Tensor) -> Iterator[tuple[int, Tensor, Tensor]]:
