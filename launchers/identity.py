@@ -84,8 +84,29 @@ def _slurm_host(environment: Environment) -> str:
     return environment.get("SLURMD_NODENAME") or socket.gethostname()
 
 
+def _slurm_tasks(environment: Environment) -> str:
+    """The variable that counts them."""
+    return "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in environment else "SLURM_NTASKS"
+
+
+def _repeats_slurm(environment: Environment) -> bool:
+    """In a PyTorch image, pyxis sets RANK and enroot's hook WORLD_SIZE, though no other launcher is there."""
+    if "RANK" not in environment or "TORCHELASTIC_RUN_ID" in environment:
+        return False
+    same_rank = environment["RANK"] == environment.get("SLURM_PROCID")
+    if "WORLD_SIZE" not in environment:
+        return same_rank
+    same_world = environment["WORLD_SIZE"] == environment.get(_slurm_tasks(environment))
+    if environment.get("SLURM_STEP_NODELIST"):
+        return same_world  # not by rank: all tasks must decide alike, even if a wrapper has renumbered some
+    # A batch script that starts ranks by hand gives them an address, and the hook gives it none.
+    return same_rank and same_world and "MASTER_ADDR" not in environment
+
+
 def _plain(environment: Environment) -> Identity | None:
     if "RANK" not in environment or ("WORLD_SIZE" not in environment and "MASTER_ADDR" not in environment):
+        return None
+    if _repeats_slurm(environment):
         return None
     rank, world = _number(environment, "RANK"), _number(environment, "WORLD_SIZE")
     for name in ("MASTER_ADDR", "MASTER_PORT"):
@@ -152,17 +173,22 @@ def _slurm(environment: Environment) -> Identity | None:
     # A batch script has SLURM_PROCID too, but no step.
     if not (hosts := environment.get("SLURM_STEP_NODELIST")):
         return None
-    tasks = "SLURM_STEP_NUM_TASKS" if "SLURM_STEP_NUM_TASKS" in environment else "SLURM_NTASKS"
+    copied = _repeats_slurm(environment)
+    rank = _number(environment, "RANK" if copied else "SLURM_PROCID")
+    local_rank = "LOCAL_RANK" if copied and "LOCAL_RANK" in environment else "SLURM_LOCALID"
+    # pyxis keeps Slurm's numbers. A wrapper may not, and then Slurm's list of this host's tasks names other ranks.
+    by_pyxis = "PYTORCH_VERSION" in environment and str(rank) == environment.get("SLURM_PROCID")
+    siblings = environment.get("SLURM_GTIDS", "") if by_pyxis or not copied else ""
     # Task 0 is on the host that is written first, whatever the order of the names.
     first_host = re.sub(r"\[(\d+)[^\]]*\]", r"\1", hosts).split(",")[0]
     return Identity(
         "srun",
-        _number(environment, "SLURM_PROCID"),
-        _number(environment, tasks),
+        rank,
+        _number(environment, _slurm_tasks(environment)),
         _slurm_host(environment),
         job=f"{environment.get('SLURM_JOB_ID')}.{environment.get('SLURM_STEP_ID')}",
-        local_rank=_optional_number(environment, "SLURM_LOCALID"),
-        siblings=[int(rank) for rank in re.findall(r"\d+", environment.get("SLURM_GTIDS", ""))],
+        local_rank=_optional_number(environment, local_rank),
+        siblings=[int(task) for task in re.findall(r"\d+", siblings)],
         single_host=first_host == hosts,
         master_host=environment.get("MASTER_ADDR") or first_host,
         master_port=_port(environment),

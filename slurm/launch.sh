@@ -26,7 +26,8 @@ step() {
   # collbench outlives a dead rank to say which it was, and binds each rank to its device's CPUs itself.
   local options=(--no-kill --kill-on-bad-exit=0 --wait=0 --cpu-bind=none --export=ALL)
   # An exclusive job holds every GPU, but its steps see none unless one of the two has asked for them.
-  if [[ -n ${SLURM_GPUS_ON_NODE:-} && -z ${SLURM_GPUS:-}${SLURM_GPUS_PER_NODE:-}${SLURM_GPUS_PER_TASK:-} ]]; then
+  local asked=${SLURM_GPUS:-}${SLURM_GPUS_PER_NODE:-}${SLURM_GPUS_PER_TASK:-}
+  if [[ -n ${SLURM_GPUS_ON_NODE:-} && -z $asked && ${SLURM_TRES_PER_TASK:-} != *gpu* ]]; then
     options+=("--gres=gpu:$SLURM_GPUS_ON_NODE")
   fi
   if [[ -n ${COLLBENCH_IMAGE:-} ]]; then
@@ -44,12 +45,13 @@ collbench_on_all_nodes() {
     collbench_on_one_node "$@" # where collbench starts ranks of its own
   elif [[ $launcher == srun ]]; then
     step "$SLURM_JOB_NUM_NODES" "$ranks_per_node" collbench "$@"
-  else
-    local hosts
+  else (
+    # A node's one task holds all its ranks, so it must not be held to what the job asked for each task.
+    unset SLURM_{GPUS,CPUS,TRES}_PER_TASK SLURM_{GPU,TRES}_BIND SLURM_NTASKS_PER_{GPU,TRES}
     mapfile -t hosts < <(scontrol show hostnames "$SLURM_JOB_NODELIST")
     # shellcheck disable=SC2016 # each node expands its own number
     step "$SLURM_JOB_NUM_NODES" 1 sh -c 'exec torchrun --node-rank "$SLURM_NODEID" "$@"' torchrun \
       --nnodes "$SLURM_JOB_NUM_NODES" --nproc-per-node "$ranks_per_node" \
       --master-addr "${MASTER_ADDR:-${hosts[0]}}" --master-port "${MASTER_PORT:-29500}" -m collbench "$@"
-  fi
+  ) fi
 }

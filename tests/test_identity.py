@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 
@@ -9,6 +10,7 @@ from collbench.backends.discovery import gpu_is_present, npu_is_present
 from collbench.launchers.identity import identify
 from collbench.launchers.rendezvous import stays_on_loopback
 from collbench.results.errors import UsageError
+from support.pyxis import in_pytorch_image
 
 STEP = {
     "SLURM_PROCID": "5",
@@ -47,6 +49,37 @@ def test_a_batch_script_or_a_single_task_is_alone():
     assert identify({"SLURM_PROCID": "0", "SLURM_NTASKS": "8"}, None) is None
     assert identify(STEP | {"SLURM_PROCID": "0", "SLURM_STEP_NUM_TASKS": "1"}, None) is None
     assert identify({"RANK": "0", "WORLD_SIZE": "1"}, 4) is None
+
+
+TASK = STEP | {"SLURM_JOB_ID": "77", "SLURM_STEP_ID": "2", "SLURM_NTASKS": "8"}
+ONE_TASK = TASK | {"SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NTASKS": "1", "SLURM_STEP_NUM_TASKS": "1"}
+BATCH = {"SLURM_JOB_ID": "77", "SLURM_PROCID": "0", "SLURM_LOCALID": "0", "SLURM_NTASKS": "8"}
+
+
+@pytest.mark.parametrize("task", [TASK, TASK | {"MASTER_ADDR": "head"}])
+@pytest.mark.parametrize("site", [{}, {"hook": False}, {"first_host": "gpu009"}])
+def test_a_pytorch_image_does_not_hide_srun(task, site):
+    found = identify(in_pytorch_image(task, **site), None)
+    assert replace(found, master_port=None) == identify(task, None)
+    assert (found.launcher, found.job, found.host_list) == ("srun", "77.2", "gpu[009,003]")
+
+
+@pytest.mark.parametrize("shell", [in_pytorch_image(ONE_TASK, first_host="gpu009"), in_pytorch_image(BATCH)])
+def test_a_shell_in_a_pytorch_image_is_alone_until_it_starts_a_launcher(shell):
+    assert identify(shell, None) is None
+    assert identify(shell | OPEN_MPI, None).launcher == "mpirun"
+    by_hand = identify(shell | PLAIN | {"RANK": "0", "WORLD_SIZE": "8"}, None)
+    assert (by_hand.launcher, by_hand.world) == ("environment", 8)
+
+
+def test_a_torchrun_of_one_rank_in_each_task_is_still_torchrun():
+    assert identify(in_pytorch_image(TASK, first_host="a") | {"TORCHELASTIC_RUN_ID": "x"}, None).launcher == "torchrun"
+
+
+def test_tasks_that_a_wrapper_renumbers_stay_one_launch():
+    kept, moved = (identify(TASK | PLAIN | {"RANK": rank, "WORLD_SIZE": "8"}, None) for rank in "52")
+    assert (kept.rank, moved.rank, kept.siblings) == (5, 2, [])
+    assert replace(moved, rank=5) == kept
 
 
 @pytest.mark.parametrize(

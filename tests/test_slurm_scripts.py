@@ -71,6 +71,24 @@ def test_each_of_a_nodes_gpus_gets_a_rank(asked):
     assert '"CUDA_VISIBLE_DEVICES": "0,1"' in json.dumps(stored_info())
 
 
+def test_torchrun_gets_all_the_gpus_of_the_tasks_that_it_stands_for():
+    program("torchrun", 'echo "$CUDA_VISIBLE_DEVICES, ${SLURM_TRES_PER_TASK:-no share}: $*"')
+    per_task = "--ntasks-per-node=2 --gpus-per-task=1"
+    with Network([MBIT] * 2) as network, Slurm(network, gpus=2) as slurm:
+        slurm.env["PATH"] = f"{Path.cwd()}:{slurm.env['PATH']}"
+        for asked in (
+            per_task,
+            "--ntasks=4 --gpus-per-task=1",
+            "--ntasks=4 --gpus=4 --gpus-per-task=1",
+            "--gpus-per-node=2 --gpu-bind=single:1",
+            "--gpus=4 --ntasks-per-gpu=1",
+            # The form in which Slurm 23.11 and later hand the option to a step.
+            f"{per_task} --export=ALL,SLURM_TRES_PER_TASK=gres/gpu=1",
+        ):
+            job = submit(slurm, "sweep.sbatch", options=asked, launcher="torchrun", ranks_per_node="").finish()
+            assert len(re.findall("^0,1, no share: .* --nproc-per-node 2 ", job.stdout, re.M)) == 2, (asked, job.stdout)
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
@@ -83,15 +101,22 @@ def test_a_bad_setting_is_named(slurm, settings, cause):
     assert cause in submit(slurm, "sweep.sbatch", **settings).finish(2).stderr
 
 
-def test_an_image_is_handed_to_pyxis(slurm):
-    # Debian has no pyxis, so this srun takes its options and leaves the rest to the real one.
-    take = (
-        'for word; do shift; case $word in --container-*) echo "$word" >> taken;; *) set -- "$@" "$word";; esac; done'
-    )
+@pytest.mark.parametrize("nodes", [1, 2])
+def test_an_image_is_handed_to_pyxis(slurm, nodes):
+    # Debian has no pyxis, so this srun takes its options, sets its variables, and leaves the rest to the real one.
+    take = f"""for word; do
+      shift
+      case $word in
+        --container-*) echo "$word" >> taken;;
+        collbench) set -- "$@" {sys.executable} -I {TESTS}/support/pyxis.py collbench;;
+        *) set -- "$@" "$word";;
+      esac
+    done"""
     program("srun", f'{take}\nexec {shutil.which("srun")} "$@"')
     slurm.env["PATH"] = f"{Path.cwd()}:{slurm.env['PATH']}"
-    job = submit(slurm, "sweep.sbatch", SMALL, image="site#bench:1", mounts="/data:/data").finish()
+    job = submit(slurm, "sweep.sbatch", SMALL, nodes, image="site#bench:1", mounts="/data:/data").finish()
     assert rows(job)[0]["status"] == "ok"
+    assert (stored_info()["launcher"] == "srun") == (nodes == 2)
     assert Path("taken").read_text().splitlines() == [
         "--container-image=site#bench:1",
         f"--container-mounts={Path.cwd()},/data:/data",
