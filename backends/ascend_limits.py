@@ -1,9 +1,10 @@
-"""What torch-npu's documentation allows on each Ascend chip. Nothing here loads torch or touches a device."""
+"""What torch-npu's documentation allows, by chip and release. Nothing here loads torch or touches a device."""
 
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import TypeVar
 
 from collbench.results.cases import Case
 from collbench.results.moe_shape import MoeShape
@@ -30,13 +31,65 @@ class MoeLimits:
     most_local_experts: int = 1024
 
 
-# By chip, and by whether the operators are the v2 forms.
-MOE_LIMITS = {
-    (A2, True): MoeLimits((*range(2, 9), 16, 32, 64, 128, 256), range(32, 7169, 32), 256, 16, 1024),
-    (A3, True): MoeLimits(range(2, 769), range(1024, 8193), 512, 16, 1024),
-    (A2, False): MoeLimits((16, 32, 64), range(32, 7169, 32), 256, 16, 512, most_local_experts=24),
-    (A3, False): MoeLimits((8, 16, 32, 64, 128, 144, 256, 288), range(7168, 7169), 512, 8, 512),
+Release = tuple[int, int]
+_Version = TypeVar("_Version", bound=tuple[int, ...])
+_Value = TypeVar("_Value")
+
+# torch_npu's version is that of its torch, with a post number that rises with the release. A row holds from its
+# (major, minor, patch, post) to the next row's, and a pre-release has a post of -1.
+_RELEASES: dict[tuple[int, ...], Release] = {
+    (2, 6, 0, 0): (7, 1),
+    (2, 6, 0, 3): (7, 2),
+    (2, 6, 0, 5): (7, 3),
+    (2, 7, 0, -1): (7, 1),
+    (2, 7, 1, 0): (7, 2),
+    (2, 7, 1, 2): (7, 3),
+    (2, 7, 1, 4): (26, 0),
+    (2, 8, 0, -1): (7, 1),
+    (2, 8, 0, 0): (7, 2),
+    (2, 8, 0, 2): (7, 3),
+    (2, 8, 0, 4): (26, 0),
+    (2, 9, 0, -1): (7, 2),
+    (2, 9, 0, 0): (7, 3),
+    (2, 9, 0, 2): (26, 0),
 }
+NEWEST_RELEASE = max(_RELEASES.values())
+# By chip, and by the release that brought them.
+_V2_LIMITS = {
+    A2: {
+        (7, 1): MoeLimits((16, 32, 64), range(32, 7169, 32), 256, 16, 512, most_local_experts=24),
+        (7, 2): MoeLimits((16, 32, 64, 128, 256), range(32, 7169, 32), 256, 16, 1024, most_local_experts=24),
+        (26, 0): MoeLimits((*range(2, 9), 16, 32, 64, 128, 256), range(32, 7169, 32), 256, 16, 1024),
+    },
+    A3: {
+        (7, 1): MoeLimits(range(2, 385), range(1024, 7169), 512, 16, 512),
+        (7, 2): MoeLimits(range(2, 769), range(1024, 8193), 512, 16, 1024),
+    },
+}
+_V1_LIMITS = {
+    A2: _V2_LIMITS[A2][7, 1],
+    A3: MoeLimits((8, 16, 32, 64, 128, 144, 256, 288), range(7168, 7169), 512, 8, 512),
+}
+
+
+def release_of(version: str) -> Release:
+    """The release, as far as its limits differ, of a `torch_npu.__version__`. One that does not tell is the oldest."""
+    found = re.match(r"(\d+)\.(\d+)\.(\d+)(?:\.post(\d+)|\.?(a|b|rc|dev))?", version)
+    package = (*map(int, found.groups("0")[:3]), -1 if found[5] else int(found[4] or 0)) if found else ()
+    return _in_force(_RELEASES, package)
+
+
+def moe_limits(family: str, v2: bool, release: Release) -> MoeLimits:
+    return _in_force(_V2_LIMITS[family], release) if v2 else _V1_LIMITS[family]
+
+
+def takes_comm_alg(v2: bool, release: Release) -> bool:
+    """Without that argument, the environment chooses the route on an A2."""
+    return v2 and release >= (7, 2)
+
+
+def _in_force(since: Mapping[_Version, _Value], version: _Version) -> _Value:
+    return since[max((first for first in since if first <= version), default=min(since))]
 
 
 def chip_family(model: str) -> str | None:

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pytest
 
-from collbench.backends.ascend_limits import A2, A3, fused_refusal, moe_buffer_mb
+from collbench.backends.ascend_limits import A2, A3, fused_refusal, moe_buffer_mb, release_of
 from collbench.backends.discovery import npu_is_present
 from collbench.backends.exchanges.catalog import EXCHANGES
 from collbench.backends.exchanges.rules import Situation
@@ -18,6 +18,15 @@ A2_CHIP, A3_CHIP = "Ascend910B3", "Ascend910_9392"
 SMALL = "run --ranks 2 -b 1M -e 1M --budget 0.005 --json"
 MOE = "moe --ranks 2 --tokens 8 --hidden 1024 --experts 8 --topk 3 --budget 0.005 --json"
 BOTH = ["run --backend hccl", "moe --backend mc2"]
+
+
+def installed(chip, forms=("", "_v2"), version="2.13.0", **settings):
+    return {"npu_model": chip, "torch_npu": version, "mc2_forms": forms, "hccl_settings": settings}
+
+
+def mc2_refusal(found, ranks, shape):
+    shape = MoeShape(**{"tokens": 128, "hidden": 7168, "experts": 256, "topk": 8} | shape)
+    return EXCHANGES["mc2"].refusal(Situation(shape, False, "isolated", "hccl", [None] * ranks, found))
 
 
 def test_auto_takes_hccl_and_records_what_ran(tmp_path):
@@ -98,9 +107,15 @@ def test_mc2_without_the_v2_operators():
     assert [row["status"] for row in rows] == ["ok"] * 3
 
 
+def test_mc2_on_the_release_whose_v2_operators_have_no_comm_alg():
+    need_mc2()
+    arguments = f"{MOE} --backend mc2 --ranks 16 --experts 16 --hidden 32 --tokens 1"
+    rows = on_ascend(arguments, SIMULATED_TORCH_NPU_RELEASE="7.1", SIMULATED_NPUS=16).rows
+    assert [row["status"] for row in rows] == ["ok"] * 3
+
+
 def test_mc2_gets_the_buffer_that_its_shape_needs():
-    installed = {"npu_model": A2_CHIP, "mc2_forms": ["", "_v2"], "hccl_settings": {}}
-    at = Situation(MoeShape(128, 7168, 256, 8), False, "isolated", "hccl", [None] * 8, installed)
+    at = Situation(MoeShape(128, 7168, 256, 8), False, "isolated", "hccl", [None] * 8, installed(A2_CHIP))
     assert EXCHANGES["mc2"].settings(at) == {"HCCL_BUFFSIZE": "228"}
     assert moe_buffer_mb(at.shape, 8, A2, v2=True) < moe_buffer_mb(at.shape, 8, A3, v2=True) == 960
     assert "HCCL_BUFFSIZE must be at least 5" in on_ascend(f"{MOE} --backend mc2", 2, HCCL_BUFFSIZE=4).stderr
@@ -149,10 +164,45 @@ def test_a_faulty_operator_is_caught(arguments, operator, statuses):
     ],
 )
 def test_the_limits_of_mc2(chip, forms, ranks, shape, words):
-    shape = MoeShape(**{"tokens": 128, "hidden": 7168, "experts": 256, "topk": 8} | shape)
-    installed = {"npu_model": chip, "mc2_forms": forms, "hccl_settings": {}}
-    refusal = EXCHANGES["mc2"].refusal(Situation(shape, False, "isolated", "hccl", [None] * ranks, installed))
+    refusal = mc2_refusal(installed(chip, forms), ranks, shape)
     assert words in refusal if words else refusal is None
+
+
+@pytest.mark.parametrize(
+    ("release", "versions"),
+    [
+        ((7, 1), "2.6.0 2.6.0.post2 2.6.0+git41d2476 2.8.0rc1 unknown"),
+        ((7, 2), "2.6.0.post3 2.7.1 2.7.1.post1 2.8.0 2.9.0rc1"),
+        ((7, 3), "2.6.0.post5 2.7.1.post2 2.8.0.post2 2.9.0 2.9.0.post1.dev20260301"),
+        ((26, 0), "2.7.1.post4 2.7.1.post10 2.8.0.post4 2.9.0.post2 2.9.1 2.10.0 2.12.0.rc1 2.15.0.post1"),
+    ],
+)
+def test_the_release_of_a_version(release, versions):
+    assert set(map(release_of, versions.split())) == {release}
+
+
+@pytest.mark.parametrize(
+    ("chip", "ranks", "shape", "last_without", "first_with", "words"),
+    [
+        (A2_CHIP, 8, {"experts": 64}, "2.9.0", "2.9.0.post2", "one of 16, 32, 64, 128, 256, not 8"),
+        (A2_CHIP, 16, {"experts": 512}, "2.8.0.post2", "2.8.0.post4", "at most 24"),
+        (A2_CHIP, 128, {}, "2.6.0", "2.6.0.post3", "one of 16, 32, 64, not 128"),
+        (A2_CHIP, 64, {"experts": 1024}, "2.6.0", "2.7.1", "at most 512"),
+        (A3_CHIP, 512, {"experts": 512}, "2.6.0", "2.7.1", "at most 384"),
+        (A3_CHIP, 16, {"hidden": 8192}, "2.6.0", "2.7.1", "at most 7168"),
+        (A3_CHIP, 16, {"experts": 1024}, "2.6.0", "2.7.1", "at most 512"),
+    ],
+)
+def test_the_limits_of_mc2_follow_the_release(chip, ranks, shape, last_without, first_with, words):
+    refusal = mc2_refusal(installed(chip, version=last_without), ranks, shape)
+    assert f"with torch_npu {last_without} must be {words}" in refusal
+    assert mc2_refusal(installed(chip, version=first_with), ranks, shape) is None
+
+
+def test_the_hierarchical_route_is_refused_where_no_argument_overrides_it():
+    settings = {"HCCL_INTRA_PCIE_ENABLE": "1", "HCCL_INTRA_ROCE_ENABLE": "0"}
+    assert "choose a route" in mc2_refusal(installed(A2_CHIP, version="2.6.0", **settings), 16, {})
+    assert mc2_refusal(installed(A2_CHIP, version="2.6.0.post3", **settings), 16, {}) is None
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import torch.distributed as dist
 import torch_npu
 from torch import Tensor
 
-from collbench.backends.ascend_limits import A2, COMBINE, DISPATCH, V2, chip_family
+from collbench.backends.ascend_limits import A2, COMBINE, DISPATCH, V2, chip_family, release_of, takes_comm_alg
 from collbench.backends.comms.base import Comm
 from collbench.backends.comms.hccl import communicator_name
 from collbench.backends.exchanges.base import Batch, Delivery, Exchange
@@ -38,7 +38,7 @@ class Mc2(Exchange):
             "moe_expert_num": shape.slots,
             "global_bs": shape.tokens * comm.size,
         }
-        if form and self._on_a2:
+        if self._on_a2 and takes_comm_alg(bool(form), release_of(torch_npu.__version__)):
             # Left open, the environment could choose a route that the byte counts do not describe.
             self._shared["comm_alg"] = "fullmesh"
 

@@ -20,6 +20,7 @@ def probe() -> dict[str, Any]:
     torch_npu = importlib.import_module("torch_npu")
     return {
         "npu_model": torch_npu.npu.get_device_name(0),
+        "torch_npu": torch_npu.__version__,
         "mc2_forms": [form for form in ("", ascend_limits.V2) if hasattr(torch_npu, ascend_limits.DISPATCH + form)],
         "hccl_settings": {name: os.environ[name] for name in _SETTINGS if name in os.environ},
     }
@@ -42,7 +43,13 @@ def _target(at: Situation) -> tuple[str, bool]:
 
 def rules(at: Situation) -> Iterator[str]:
     shape, (family, v2) = at.shape, _target(at)
-    limits, where = ascend_limits.MOE_LIMITS[family, v2], f" on {family}" + ("" if v2 else " without the v2 operators")
+    release = ascend_limits.release_of(at.installed["torch_npu"])
+    limits = ascend_limits.moe_limits(family, v2, release)
+    where = f" on {family}"
+    if not v2:
+        where += " without the v2 operators"
+    elif limits != ascend_limits.moe_limits(family, v2, ascend_limits.NEWEST_RELEASE):
+        where += f" with torch_npu {at.installed['torch_npu']}"
     if at.fp8:
         yield "it has no FP8 dispatch"
     if at.mode != "isolated":
@@ -57,7 +64,8 @@ def rules(at: Situation) -> Iterator[str]:
     yield from at_most(f"--experts{where}", shape.slots, limits.most_experts)
     yield from at_most(f"the experts on a rank{where}", shape.slots // at.ranks, limits.most_local_experts)
     chosen = at.installed["hccl_settings"] | at.varied
-    if family == ascend_limits.A2 and not v2 and _HIERARCHY.items() <= chosen.items():
+    hierarchy = _HIERARCHY.items() <= chosen.items()
+    if family == ascend_limits.A2 and not ascend_limits.takes_comm_alg(v2, release) and hierarchy:
         yield f"{' and '.join(_HIERARCHY)} choose a route whose bytes collbench cannot count: unset them"
     needed, given = ascend_limits.moe_buffer_mb(shape, at.ranks, family, v2), chosen.get(BUFFER_SETTING)
     if given is not None and not (given.isdecimal() and int(given) >= needed):

@@ -9,7 +9,8 @@ import pytest
 from support.commands import CHECKOUT, TESTS, collbench
 
 SCHEMAS = CHECKOUT.parent / "shared/data/ascend/op-schemas.txt"
-ASCEND = {"PYTHONPATH": os.pathsep.join([str(TESTS / "support/ascend"), str(TESTS)])}
+_PATH = [str(TESTS / "support/ascend"), str(TESTS), os.environ.get("PYTHONPATH")]
+ASCEND = {"PYTHONPATH": os.pathsep.join(filter(None, _PATH))}
 
 
 def torch_npu_wheel():

@@ -8,7 +8,7 @@ import os
 
 from torch_npu import distributed, mc2, npu  # noqa: F401
 
-__version__ = "2.13.0"
+__version__ = mc2.VERSION
 
 for name in mc2.OPERATORS:
     if not (name.endswith("_v2") and os.environ.get("SIMULATED_MC2_V1")):

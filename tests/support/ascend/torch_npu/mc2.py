@@ -4,6 +4,7 @@ checks it and sizes its results. The limits are written here a second time, from
 import ast
 import math
 import os
+import re
 import types
 import zipfile
 from functools import cache
@@ -16,6 +17,13 @@ from support.simulated_stream import stream
 from torch_npu import npu
 from torch_npu.distributed import gloo, groups, kernel
 
+RELEASE = os.environ.get("SIMULATED_TORCH_NPU_RELEASE", "latest")
+VERSION = {"7.1": "2.6.0", "7.2": "2.8.0", "7.3": "2.7.1.post2", "latest": "2.13.0"}[RELEASE]
+# The parameters of the latest schemas that came after a release. group_sizes came with all that follow it.
+_AFTER_7_3 = r"(x|y|scales)_dtype|group_sizes(=[^,)]+, [^=]+)+"
+_AFTER_7_2 = f"{_AFTER_7_3}|performance_info"
+_AFTER_7_1 = rf"{_AFTER_7_2}|comm_(alg|mode)|elastic_info|ori_x|(zero|copy|const)_expert_\w+|x\d_scale|output_dtype"
+_ABSENT = {"7.1": _AFTER_7_1, "7.2": _AFTER_7_2, "7.3": _AFTER_7_3}.get(RELEASE)
 _ON_A2 = npu.MODEL.startswith("Ascend910B")
 _library = torch.library.Library("npu", "DEF")
 _open_dispatches = {}  # by communicator
@@ -28,12 +36,12 @@ def operator(name):
 @cache
 def _registered(name):
     (schema,) = (line for line in SCHEMAS.read_text().splitlines() if line.startswith(f"{name}("))
-    _library.define(schema)
+    _library.define(re.sub(rf", \S+ ({_ABSENT})=[^,)]+", "", schema) if _ABSENT else schema)
     parameters = getattr(torch.ops.npu, name).default._schema.arguments
 
     def run(*arguments, **options):
         given = {each.name: each.default_value for each in parameters}
-        given |= dict(zip(given, arguments, strict=False)) | options
+        given |= dict(zip(given, arguments, strict=False)) | options | {"v2": name.endswith("_v2")}
         shapes = _shape_functions()[name](*map(_meta, arguments), **{key: _meta(each) for key, each in options.items()})
         # What the operator does not write holds rubbish.
         results = [
@@ -103,20 +111,27 @@ def _matmul_reduce_scatter(call, result):
 
 
 def _expert_group(call, hidden):
-    group, v2 = groups[call.group_ep], hasattr(call, "comm_alg")
+    group, v2 = groups[call.group_ep], call.v2
     ranks, experts, (tokens, topk) = group.size(), call.moe_expert_num, call.expert_ids.shape
     assert group is not dist.group.WORLD, "the communicator carries other ops"
     assert (call.ep_world_size, call.ep_rank_id) == (ranks, group.rank())
     assert call.expert_ids.dtype == torch.int32 and 0 <= call.expert_ids.min() <= call.expert_ids.max() < experts
     assert experts % ranks == 0 and call.global_bs % ranks == 0 and 0 < tokens <= call.global_bs // ranks
+    first_limits, route = not v2 or RELEASE == "7.1", getattr(call, "comm_alg", "")
+    assert experts <= (512 if first_limits else 1024)
     if _ON_A2:
-        assert ranks in ((*range(2, 9), 16, 32, 64, 128, 256) if v2 else (16, 32, 64))
+        if v2 and RELEASE == "latest":
+            assert ranks in (*range(2, 9), 16, 32, 64, 128, 256)
+        else:
+            assert ranks in ((16, 32, 64) if first_limits else (16, 32, 64, 128, 256)) and experts // ranks <= 24
         assert hidden % 32 == 0 and hidden <= 7168 and tokens <= 256 and topk <= 16
-        assert not v2 or call.comm_alg in ("", "fullmesh")
+        switches = os.environ.get("HCCL_INTRA_PCIE_ENABLE"), os.environ.get("HCCL_INTRA_ROCE_ENABLE")
+        assert route == "fullmesh" or (not route and switches != ("1", "0")), "the hierarchical route is not simulated"
         needed = 2 * (call.global_bs * min(experts // ranks, topk) * hidden * 2 + 2**21)
         assert int(os.environ.get("HCCL_BUFFSIZE", 200)) * 2**20 >= needed, "HCCL_BUFFSIZE is too small"
     elif v2:
-        assert 1024 <= hidden <= 8192 and tokens <= 512 and topk <= 16 and call.comm_alg == ""
+        most_ranks, most_hidden = (384, 7168) if first_limits else (768, 8192)
+        assert ranks <= most_ranks and 1024 <= hidden <= most_hidden and tokens <= 512 and topk <= 16 and not route
     else:
         assert ranks in (8, 16, 32, 64, 128, 144, 256, 288) and hidden == 7168 and tokens <= 512 and topk <= 8
     return group
@@ -148,7 +163,7 @@ def _combine(call, result):
     group = _expert_group(call, call.expand_x.shape[1])
     assert call.group_ep in _open_dispatches, "dispatch and combine must be used in pairs"
     order, packing, sent, received, rows, handed_on = _open_dispatches.pop(call.group_ep)
-    origins = call.assist_info_for_combine if hasattr(call, "comm_alg") else call.expand_idx
+    origins = call.assist_info_for_combine if call.v2 else call.expand_idx
     for given, due in zip((origins, call.ep_send_counts, call.expand_scales), handed_on, strict=True):
         assert given.data_ptr() == due.data_ptr() if len(due) else given is None, "not what the dispatch returned"
     assert len(call.expand_x) == rows and call.expert_scales.dtype == torch.float32
