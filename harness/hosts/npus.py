@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from collbench.hosts.system import System, find
 
 # A chip takes two lines of `npu-smi info`. Cards of two chips give each a physical number too.
+# The Ascend 950's table has a column for the name, and numbers no chips.
 _CHIP = re.compile(
-    r"^\| *(?P<card>\d+) +(?P<model>[^|\s]+) *\| *(?P<health>\w+) *\|.*\n"
-    r"\| *(?P<chip>\d+)(?: +(?P<physical>\d+))? *\| *(?:[0-9A-Fa-f:.]{12,}|NA) *\|",
+    r"^\| *(?P<card>\d+) +(?:\| *)?(?P<model>[^|\s]+) *\| *(?P<health>\w+) *\|.*\n"
+    r"\| *(?:(?P<chip>\d+)(?: +(?P<physical>\d+))?|\|) *\| *(?:[0-9A-Fa-f:.]{12,}|NA) *\|",
     re.MULTILINE,
 )
 
@@ -16,8 +17,7 @@ _CHIP = re.compile(
 @dataclass(frozen=True)
 class Npu:
     number: int  # the physical one, which hccn_tool takes
-    card: str
-    chip: str
+    selector: tuple[str, ...]  # the options that name it to npu-smi
     model: str
     health: str
     link_up: bool | None
@@ -36,7 +36,8 @@ def find_npus(system: System) -> list[Npu]:
         state, mbit = find(r"link status: *(UP|DOWN)\b", link), find(r"Speed: *([1-9]\d*) *Mb/s", speed)
         link_up = state.upper() == "UP" if state else None
         rate = int(mbit) / 1e3 if mbit and link_up else None
-        npus.append(Npu(number, chip["card"], chip["chip"], chip["model"], chip["health"], link_up, rate))
+        selector = ("-i", chip["card"], *(("-c", chip["chip"]) if chip["chip"] else ()))
+        npus.append(Npu(number, selector, chip["model"], chip["health"], link_up, rate))
     return npus
 
 

@@ -5,7 +5,7 @@ from collbench.hosts.system import find
 
 
 def check(host: Host) -> Notes:
-    commands = [("npu-smi", "info", "-t", "hccs", "-i", npu.card, "-c", npu.chip) for npu in host.npus]
+    commands = [("npu-smi", "info", "-t", "hccs", *npu.selector) for npu in host.npus]
     for npu, command, listing in zip(host.npus, commands, host.system.run_each(commands), strict=True):
         health = find(r"hccs health status *: *(\w+)", listing)
         if health is None:

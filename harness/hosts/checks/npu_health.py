@@ -10,7 +10,7 @@ _TOOLKITS = ("/usr/local/Ascend/cann", "/usr/local/Ascend/ascend-toolkit/latest"
 
 def check(host: Host) -> Notes:
     for npu in host.npus:
-        advice = f"See npu-smi info -t health -i {npu.card} -c {npu.chip}"
+        advice = f"See npu-smi info -t health {' '.join(npu.selector)}"
         if npu.health == "OK":
             yield Note("ok", f"{npu.model}, healthy", npu)
         else:
