@@ -1,14 +1,18 @@
 """The host checks, on stand-in servers."""
 
+import ctypes
 import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import pynvml
 import pytest
 
-from collbench.hosts import system
+from collbench.backends.devices.nvml import gpu_facts
+from collbench.cli.doctor import HostChecks
+from collbench.hosts import gpu_readings, system
 from collbench.hosts.inspection import inspect_host
 from collbench.hosts.nccl_settings import hca_allows
 from support.recorded_nvml import install_nvml
@@ -18,12 +22,34 @@ ACS = "\tCapabilities: [100 v1] Access Control Services\n\tACSCap:\tSrcValid+\n\
 QOS = "Priority trust state: dscp\nPFC configuration:\n\tpriority    0 1 2 3 4 5 6 7\n\tenabled     0 0 0 {} 0 0 0 0  "
 MODULE = "\tLaser rx power low alarm   (Chan 2)       : {}\n\tLaser rx power low alarm threshold        : 0.0457 mW"
 JOINED = {"state": pynvml.NVML_GPU_FABRIC_STATE_COMPLETED, "clusterUuid": range(16), "cliqueId": 7}
+ASCEND_950 = """\
+| NPU ID | Name             | Health        | Power(W)    Temp(C)           Hugepages-Usage(page) |
+|        |                  | Bus-Id        | NPU Util(%) Memory-Usage(MB)  HBM-Usage(MB)         |
++========+==================+===============+=====================================================+
+| 0      | Ascend950PR      | OK            | 190.0       45                0     / 0             |
+|        |                  | 0000:01:00.0  | 0           0    / 0          6000  / 131072        |
++========+==================+===============+=====================================================+
+| 1      | Ascend950PR      | Critical      | 190.0       45                0     / 0             |
+|        |                  | NA            | 0           0    / 0          6000  / 131072        |
++========+==================+===============+=====================================================+
+| NPU ID                    | Process id    | Process name             | Process memory(MB)       |
+| 0                         | 1712733       | python                   | 120                      |"""
 
 
 @pytest.fixture
 def inspect(monkeypatch):
     monkeypatch.delenv("NCCL_IB_HCA", raising=False)
     return lambda server: server.inspect(monkeypatch.setattr)
+
+
+@pytest.fixture
+def under_srun(monkeypatch):
+    def report(server, tasks):
+        run = SimpleNamespace(info=SimpleNamespace(hosts={}))
+        HostChecks().hear_hosts(run, {"node": server.probe(monkeypatch, tasks)[::-1]})
+        return run.info.hosts["node"].report
+
+    return report
 
 
 @pytest.fixture
@@ -181,6 +207,28 @@ def test_pcie_width(server, inspect):
     assert_only(inspect(server), "PCIe", "warning", "an x16 card in an x8 slot")
 
 
+@pytest.mark.parametrize(("width", "flags"), [(32, ""), (255, ""), (16, "fpu hypervisor lahf_lm")])
+def test_a_virtual_bridge_is_no_slot(server, inspect, width, flags):
+    server.write("proc/cpuinfo", f"flags\t\t: {flags}")
+    for gpu in server.gpus:
+        for bridge in gpu.folder.parents[:3]:
+            server.write(bridge / "max_link_width", width)
+    assert "PCIe" in named(inspect(server), "ok")
+    for gpu in server.gpus:
+        server.write(gpu.folder / "current_link_width", 8)
+    assert_only(inspect(server), "PCIe", "warning", "linked at x8 of x16. Its slot may be no wider")
+    server.write(server.gpus[0].folder / "current_link_width", 16)
+    assert_only(inspect(server), "PCIe", "fault", "GPU 1, GPU 2")
+
+
+def test_a_gpu_that_saves_power_may_narrow_its_link(server, inspect):
+    server.gpus[2].nvml["GetPerformanceState"] = pynvml.NVML_PSTATE_8
+    server.write(server.gpus[2].folder / "current_link_width", 8)
+    assert_only(inspect(server), "PCIe", "warning", "GPU 2: linked at x8 of x16. It may be saving power")
+    server.gpus[3].nvml["GetPerformanceState"] = pynvml.NVML_PSTATE_8
+    assert_only(inspect(server), "PCIe", "fault", "GPU 2: linked at x8 of x16")
+
+
 def test_a_narrow_link_above_the_switch(server, inspect):
     server.write(server.gpus[1].folder.parent.parent / "current_link_width", 4)
     assert_only(inspect(server), "PCIe", "warning", "GPU 1, mlx5_1:1: switch")
@@ -209,6 +257,88 @@ def test_what_nvml_reports(server, inspect, call, answer, expected):
     assert_only(inspect(server), *expected)
 
 
+def test_mig_turns_nvlinks_off_and_hides_no_dead_link(server, inspect):
+    for gpu in server.gpus[:4]:
+        gpu.nvlinks, gpu.nvml["GetMigMode"] = 0, [1, 1]
+    assert "GPU 3: MIG mode" in named(inspect(server), "not checked")["NVLink"]["detail"]
+    server.gpus[6].nvlinks = 17
+    assert_only(inspect(server), "NVLink", "fault", "GPU 6: 17 NVLinks are up")
+
+
+@pytest.mark.parametrize("state", [pynvml.NVML_GPU_FABRIC_STATE_NOT_STARTED, pynvml.NVML_GPU_FABRIC_STATE_IN_PROGRESS])
+def test_a_gpu_that_is_still_joining_the_fabric_is_waited_for_and_is_no_fault(server, inspect, monkeypatch, state):
+    clock = SimpleNamespace(now=0, joins_at=100)
+
+    def sleep(seconds):
+        clock.now += seconds
+        if clock.now >= clock.joins_at:
+            server.gpus[5].fabric = {"state": pynvml.NVML_GPU_FABRIC_STATE_COMPLETED}
+
+    monkeypatch.setattr(gpu_readings, "time", SimpleNamespace(monotonic=lambda: clock.now, sleep=sleep))
+    server.gpus[5].fabric = {"state": state, "status": pynvml.NVML_ERROR_UNKNOWN}
+    assert_only(inspect(server), "NVLink fabric", "warning", "GPU 5: has not joined the NVLink fabric yet")
+    clock.joins_at = clock.now + 3
+    assert "NVLink fabric" in named(inspect(server), "ok")
+
+
+@pytest.mark.parametrize("driver", [535, 580])
+def test_the_fabric_is_read_with_every_driver_and_binding(server, inspect, monkeypatch, driver):
+    for name in ("c_nvmlGpuFabricInfo_t", "c_nvmlGpuFabricInfoV_t"):  # as in nvidia-ml-py 12.560
+        fields = [("version", ctypes.c_uint), ("clusterUuid", ctypes.c_char * 80)][name.endswith("o_t") :]
+        fields += [(field, ctypes.c_uint) for field in ("status", "cliqueId", "state", "healthMask")]
+        monkeypatch.setattr(pynvml, name, type(name, (ctypes.Structure,), {"_fields_": fields}))
+    server.driver = driver
+    for gpu in server.gpus:
+        gpu.fabric = JOINED
+    assert "clique 7 of cluster 00010203-0405" in named(inspect(server), "ok")["NVLink fabric"]["detail"]
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByUUID", lambda _: server.gpus[0])
+    assert gpu_facts("GB200", "GPU-0").clique == f"{bytes(range(16)).hex()}.7"
+
+
+ONE_GPU_EACH = [[index] for index in range(8)]
+
+
+@pytest.mark.parametrize("tasks", [ONE_GPU_EACH, [[4, 5, 6, 7], [], [0, 1, 2, 3]], [range(8)] * 3])
+def test_isolated_tasks_give_the_report_of_the_whole_node(roce, inspect, under_srun, tasks):
+    roce.gpus[3].nvml["GetTotalEccErrors"] = 1
+    roce.gpus[6].nvlinks = 17
+    roce.write(roce.gpus[2].folder / "current_link_width", 8)
+    roce.write(roce.gpus[2].folder.parent / "max_link_width", 32)
+    roce.unplug("mlx5_5")
+    roce.script("lspci", f"echo >> {roce.root}/calls")
+    whole, calls = inspect(roce), (roce.root / "calls").read_text()
+    assert set(named(whole, "fault")) == {"ECC", "NVLink", "PCIe", "port state"}
+    assert under_srun(roce, tasks) == whole
+    assert (roce.root / "calls").read_text() == 2 * calls
+
+
+def test_tasks_that_see_every_gpu_leave_them_to_the_first(server, monkeypatch):
+    probes = server.probe(monkeypatch, [range(8)] * 2)
+    assert [len(probe["reading"]["gpus"]["gpus"]) for probe in probes] == [8, 0]
+
+
+def test_a_gpu_that_no_task_sees_is_not_checked(server, under_srun):
+    shutil.rmtree(server.root / "proc/driver/nvidia/gpus")  # a container masks it
+    report = under_srun(server, ONE_GPU_EACH[2:])
+    assert not named(report, "fault", "warning")
+    for name in ("GPU driver", "ECC", "throttling", "NVLink", "PCIe", "NIC affinity"):
+        assert named(report, "not checked")[name]["detail"] == "GPU 0, GPU 1: no process of this job can see it"
+    assert rails(report) == {f"mlx5_{n}": [f"GPU-{n}"] for n in range(2, 8)}
+
+
+def test_an_isolated_tasks_lost_gpu_is_named(server, under_srun):
+    server.gpus[4].nvml["error"] = pynvml.NVML_ERROR_GPU_IS_LOST
+    assert_only(under_srun(server, ONE_GPU_EACH), "GPU driver", "fault", "GPU 4: GPU is lost")
+    assert_only(under_srun(server, ONE_GPU_EACH[1:]), "GPU driver", "fault", "one of GPU 0, GPU 4: GPU is lost")
+
+
+def test_isolated_gpus_are_told_apart_without_the_kernels_lists(server, under_srun):
+    for folder in ("proc/driver/nvidia/gpus", "sys/bus/pci/drivers"):
+        shutil.rmtree(server.root / folder)
+    server.gpus[3].nvml["GetTotalEccErrors"] = 1
+    assert_only(under_srun(server, ONE_GPU_EACH), "ECC", "fault", "GPU 3: uncorrected")
+
+
 def test_a_dead_nvlink(server, inspect):
     server.gpus[6].nvlinks = 17
     assert_only(inspect(server), "NVLink", "fault", "GPU 6: 17 NVLinks are up, and 18 on others")
@@ -217,7 +347,7 @@ def test_a_dead_nvlink(server, inspect):
 @pytest.mark.parametrize(
     ("change", "status", "text"),
     [
-        ({"state": pynvml.NVML_GPU_FABRIC_STATE_IN_PROGRESS}, "fault", "GPU 0: has not joined"),
+        ({"status": pynvml.NVML_ERROR_INSUFFICIENT_RESOURCES}, "fault", "GPU 0: failed to join"),
         ({"healthMask": 0b101001}, "fault", "degraded bandwidth"),
         ({"cliqueId": 8}, "warning", "different cliques"),
     ],
@@ -303,6 +433,7 @@ def test_a_healthy_ascend_server(ascend, inspect, monkeypatch):
     ("command", "text", "expected"),
     [
         ("npu-smi info", npu_table(["OK"] * 3 + ["Critical"], 2), ("NPU health", "fault", "-i 1 -c 1")),
+        ("npu-smi info", ASCEND_950, ("NPU health", "fault", "NPU 1: health is Critical. See npu-smi info -t health")),
         ("npu-smi info", npu_table(["OK", "Warning"]), ("NPU health", "warning", "NPU 1: health is Warning")),
         ("npu-smi info -t hccs -i 2 -c 0", "hccs health status : NOK", ("HCCS", "warning", "NPU 2")),
         ("hccn_tool -i 2 -link -g", "link status: DOWN", ("NPU links", "fault", "NPU 2: its link is down")),

@@ -109,8 +109,6 @@ def test_a_container_that_was_given_virtual_functions_uses_them(tmp_path, rails)
 
 def test_a_rank_that_sees_one_gpu_does_not_take_storage_for_its_dead_rail(tmp_path, monkeypatch):
     server = gpu_server(tmp_path)
-    for gpu in server.gpus:
-        server.link(f"sys/bus/pci/drivers/nvidia/{gpu.folder.name}", gpu.folder)
     server.unplug("mlx5_0")
     del server.gpus[1:]
     server.inspect(monkeypatch.setattr)

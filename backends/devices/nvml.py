@@ -3,13 +3,38 @@
 import ctypes
 import os
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 import pynvml
 
 from collbench.backends.devices.facts import Facts
 
 Answer = TypeVar("Answer")
+
+# As in nvml.h. Most releases of nvidia-ml-py give the UUID 80 bytes or cut it at a zero, and so misread these.
+_FABRIC_FIELDS = (
+    ("clusterUuid", ctypes.c_uint8 * 16),
+    ("status", ctypes.c_uint),
+    ("cliqueId", ctypes.c_uint),
+    ("state", ctypes.c_uint8),
+)
+_DEGRADED_BITS, _DEGRADED = 0b11, 1  # in the health mask
+
+
+class _FabricInfoV1(ctypes.Structure):
+    _fields_ = _FABRIC_FIELDS
+
+
+class _FabricInfoV2(ctypes.Structure):
+    _fields_ = (("version", ctypes.c_uint), *_FABRIC_FIELDS, ("healthMask", ctypes.c_uint))
+
+
+class Fabric(TypedDict):
+    state: int  # NOT_SUPPORTED where there is no NVLink fabric
+    status: int  # means nothing until the state is COMPLETED
+    cluster: str | None  # in hex. A node with NVSwitches of its own has a fabric too, but no cluster
+    clique: int
+    degraded: bool
 
 
 def gpu_facts(model: str, uuid: str) -> Facts:
@@ -33,11 +58,20 @@ def query(function: Callable[..., Answer], *arguments: Any) -> Answer | None:
         return None
 
 
-def fabric_info(handle: Any) -> Any:
-    """All zero where there is no NVLink fabric."""
-    info = pynvml.c_nvmlGpuFabricInfoV_t()
-    query(pynvml.nvmlDeviceGetGpuFabricInfoV, handle, ctypes.byref(info))
-    return info
+def fabric_info(handle: Any) -> Fabric:
+    info: ctypes.Structure = _FabricInfoV2(version=pynvml.nvmlGpuFabricInfo_v2)
+    try:
+        pynvml.nvmlDeviceGetGpuFabricInfoV(handle, ctypes.byref(info))
+    except pynvml.NVMLError:  # driver 535 has only the older call
+        info = _FabricInfoV1()
+        query(pynvml.nvmlDeviceGetGpuFabricInfo, handle, ctypes.byref(info))
+    return Fabric(
+        state=info.state,
+        status=info.status,
+        cluster=bytes(info.clusterUuid).hex() if any(info.clusterUuid) else None,
+        clique=info.cliqueId,
+        degraded=getattr(info, "healthMask", 0) & _DEGRADED_BITS == _DEGRADED,
+    )
 
 
 def _near_cpus(handle: Any) -> set[int]:
@@ -46,8 +80,7 @@ def _near_cpus(handle: Any) -> set[int]:
 
 
 def _clique(handle: Any) -> str | None:
-    """The multi-node NVLink domain. A node with NVSwitches of its own has a fabric too, but no cluster."""
-    info = fabric_info(handle)
-    cluster = bytes(info.clusterUuid)
-    joined = info.state == pynvml.NVML_GPU_FABRIC_STATE_COMPLETED and info.status == pynvml.NVML_SUCCESS
-    return f"{cluster.hex()}.{info.cliqueId}" if joined and any(cluster) else None
+    """The multi-node NVLink domain."""
+    fabric = fabric_info(handle)
+    joined = fabric["state"] == pynvml.NVML_GPU_FABRIC_STATE_COMPLETED and fabric["status"] == pynvml.NVML_SUCCESS
+    return f"{fabric['cluster']}.{fabric['clique']}" if joined and fabric["cluster"] else None

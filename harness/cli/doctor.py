@@ -15,7 +15,7 @@ from collbench.cli.config import config_option
 from collbench.execution.launch import launch
 from collbench.execution.mission import Mission
 from collbench.hosts.comparison import host_findings
-from collbench.hosts.inspection import inspect_host
+from collbench.hosts.inspection import host_report, inspect_host, read_host
 from collbench.hosts.report import print_hosts
 from collbench.hosts.topology import switch_from_environment
 from collbench.launchers.identity import Identity, identify
@@ -45,18 +45,19 @@ def command(**given: Any) -> None:
 class HostChecks(Mission):
     def probe(self) -> dict[str, Any]:
         identity = _launched()
-        if identity and identity.local_rank:
-            return {}
-        return {"report": inspect_host(), "switch": switch_from_environment(os.environ)}
+        if identity and identity.local_rank:  # its launcher may show it a GPU that the first rank cannot see
+            return {"reading": read_host(first=False)}
+        return {"reading": read_host(), "switch": switch_from_environment(os.environ)}
 
     def settle(self, world: int, backend: Backend | None, installed: list[dict[str, Any]]) -> None:
         """Any world will do."""
 
     def hear_hosts(self, run: Run, probes: dict[str, list[dict[str, Any]]]) -> None:
         for name, heard in probes.items():
-            if found := next((each for each in heard if "report" in each), None):
+            if first := next((each for each in heard if "switch" in each), None):
                 host = run.info.hosts.setdefault(name, Host(versions={}, environment={}, rdma_nics=[]))
-                host.report, host.switch = found["report"], found["switch"]
+                host.report = host_report([each["reading"] for each in heard if "reading" in each])
+                host.switch = first["switch"]
         run.info.host_findings = host_findings(_reports(run))
 
     def planner(self, run: Run, warn: Callable[[str], None]) -> Planner:

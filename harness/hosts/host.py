@@ -47,7 +47,7 @@ class Host:
     driver: Driver
 
     def __post_init__(self) -> None:
-        self.gpus = self.driver.gpus
+        self.gpus = self.driver.places(self.system)
         self.npus = find_npus(self.system)
         self.ports = rdma_ports(self.system)
         self.settings = settings_in_force(self.system)

@@ -1,7 +1,7 @@
 """Runs every check on this host."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -29,7 +29,8 @@ from collbench.hosts.checks import (
     software,
     throttling,
 )
-from collbench.hosts.gpus import nvidia_driver
+from collbench.hosts.gpu_readings import read_gpus
+from collbench.hosts.gpus import Driver, Gpu, merge_readings
 from collbench.hosts.host import Fact, Host, Note, Notes
 from collbench.hosts.ports import other_ports
 from collbench.hosts.system import System
@@ -39,22 +40,24 @@ from collbench.results.naming import some
 
 class Check(NamedTuple):
     name: str
-    run: Callable[[Host], Notes]
+    run: Callable[[Host], Notes] | None  # on the host itself
     kind: Kind  # of the finding that it leads to
     absent: str  # why it had nothing to say
+    run_on_gpus: Callable[[Driver], Notes] | None = None  # wherever its processes' readings meet
 
 
 _NO_GPU, _NO_NPU = "no NVIDIA GPU was found", "npu-smi shows no NPU"
 _NO_PORT, _NO_ROCE, _NO_RAIL = "no active RDMA port", "no active RoCE port", "no GPU with an RDMA port"
+_UNSEEN = "no process of this job can see it"
 
 CHECKS = (
-    Check("GPU driver", gpu_driver.check, "node", _NO_GPU),
-    Check("ECC", ecc.check, "node", _NO_GPU),
-    Check("throttling", throttling.check, "node", _NO_GPU),
-    Check("NVLink", nvlink.check, "node", _NO_GPU),
-    Check("NVLink fabric", nvlink_fabric.check, "node", "no GPU reports a fabric"),
+    Check("GPU driver", None, "node", _NO_GPU, gpu_driver.check_gpus),
+    Check("ECC", None, "node", _NO_GPU, ecc.check_gpus),
+    Check("throttling", None, "node", _NO_GPU, throttling.check_gpus),
+    Check("NVLink", None, "node", _NO_GPU, nvlink.check_gpus),
+    Check("NVLink fabric", None, "node", "no GPU reports a fabric", nvlink_fabric.check_gpus),
     Check("IMEX", imex.check, "node", "no GPU is in a multi-node NVLink domain"),
-    Check("PCIe", pcie.check, "node", "no GPU and no active RDMA port"),
+    Check("PCIe", pcie.check, "node", "no GPU and no active RDMA port", pcie.check_gpus),
     Check("ACS", acs.check, "node", "no GPU is behind a PCIe switch"),
     Check("NIC affinity", affinity.check, "node", _NO_RAIL),
     Check("rail balance", rail_balance.check, "node", _NO_RAIL),
@@ -74,20 +77,62 @@ CHECKS = (
 
 
 def inspect_host(root: Path = Path("/")) -> HostReport:
+    return host_report([read_host(root)])
+
+
+def read_host(root: Path = Path("/"), first: bool = True) -> dict[str, Any]:
+    """One process's part of its host's report, as plain data. Only the first runs the tools.
+
+    GPUs go by their addresses here: their numbers and UUIDs are known only once every process has been heard.
+    """
     system = System(root)
-    with nvidia_driver(system) as driver:
-        host = Host(system, driver)
-        checks = []
-        facts: dict[str, str] = {}
-        for check in CHECKS:
-            said = list(check.run(host))
-            known = [fact for fact in said if isinstance(fact, Fact) and fact.text is not None]
-            notes = [note for note in said if isinstance(note, Note)] or [Note("not checked", check.absent)]
-            explains = [fact.name for fact in known if fact.judged]
-            status, detail = _summary(notes)
-            checks.append(HostCheck(name=check.name, status=status, detail=detail, kind=check.kind, explains=explains))
-            facts |= {fact.name: str(fact.text) for fact in known}
-    return {"checks": checks, "facts": facts, "nics": _nics(host)}
+    gpus = read_gpus(system, only_if_isolated=not first)
+    if not first:
+        return {"gpus": gpus}
+    host = Host(system, merge_readings([gpus]))
+    said = {check.name: list(check.run(host)) for check in CHECKS if check.run}
+    return {
+        "gpus": gpus,
+        "notes": {name: [_plain(note) for note in each if isinstance(note, Note)] for name, each in said.items()},
+        "facts": {name: [fact for fact in each if isinstance(fact, Fact)] for name, each in said.items()},
+        "nics": _nics(host),
+    }
+
+
+def host_report(readings: Sequence[dict[str, Any]]) -> HostReport:
+    first = next(reading for reading in readings if "notes" in reading)
+    driver = merge_readings([reading["gpus"] for reading in readings])
+    checks = []
+    facts: dict[str, str] = {}
+    for check in CHECKS:
+        said = list(_said(check, first, driver))
+        known = [fact for fact in said if isinstance(fact, Fact) and fact.text is not None]
+        notes = [note for note in said if isinstance(note, Note)] or [Note("not checked", check.absent)]
+        explains = [fact.name for fact in known if fact.judged]
+        status, detail = _summary(notes)
+        checks.append(HostCheck(name=check.name, status=status, detail=detail, kind=check.kind, explains=explains))
+        facts |= {fact.name: str(fact.text) for fact in known}
+    uuids = {gpu.address: gpu.uuid for gpu in driver.gpus}
+    nics = [nic | {"gpu_uuids": [uuids[each] for each in nic["gpu_uuids"] if each in uuids]} for nic in first["nics"]]
+    return {"checks": checks, "facts": facts, "nics": nics}
+
+
+def _plain(note: Note) -> Note:
+    subject = note.subject.address if isinstance(note.subject, Gpu) else note.subject
+    return note._replace(subject=None if subject is None else str(subject))
+
+
+def _said(check: Check, first: dict[str, Any], driver: Driver) -> Notes:
+    seen = {gpu.address: gpu for gpu in driver.gpus}
+    unseen = {address: Note("not checked", _UNSEEN, f"GPU {index}") for address, index in driver.unseen.items()}
+    if check.run_on_gpus:
+        yield from unseen.values()
+        yield from check.run_on_gpus(driver)
+    if check.run:
+        # A container that hides a GPU may hide its NIC too, so nothing is said of it.
+        for status, text, subject in first["notes"][check.name]:
+            yield unseen.get(subject, Note(status, text, seen.get(subject, subject)))
+        yield from (Fact(*fact) for fact in first["facts"][check.name])
 
 
 def _summary(notes: list[Note]) -> tuple[CheckStatus, str]:
@@ -121,7 +166,7 @@ def _nics(host: Host) -> list[dict[str, Any]]:
             port=port.number,
             interface=port.interface,
             links=port.links,
-            gpu_uuids=[gpu.uuid for gpu, rails in host.rails_of.items() if port in rails],
+            gpu_uuids=[gpu.address for gpu, rails in host.rails_of.items() if port in rails],
         )
         for port in (*host.ports, *other_ports(host.system, host.ports))
     ] + [nic(npu.rate_gbit, npu.link_up, npu=npu.number) for npu in host.npus if npu.link_up is not None]

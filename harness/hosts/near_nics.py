@@ -4,9 +4,8 @@ from pathlib import Path
 from typing import TypedDict
 from xml.etree import ElementTree
 
-import pynvml
-
-from collbench.hosts.gpus import nvidia_driver
+from collbench.hosts.gpu_readings import read_gpus
+from collbench.hosts.gpus import merge_readings
 from collbench.hosts.nccl_settings import settings_in_force
 from collbench.hosts.pci import PciDevice
 from collbench.hosts.ports import Port, rdma_ports
@@ -37,24 +36,28 @@ def near_nics(root: Path = Path("/")) -> dict[str, GpuNics]:
     ports = [port for port in allowed_ports(rdma_ports(system), settings) if _suits_network(port, settings)]
     switches = _declared_switches(system, settings)
     found = {}
-    with nvidia_driver(system) as driver:
-        for gpu, rails in closest_rails(system, driver.gpus, ports, ports).items():
-            address = _address(gpu.pci)
-            declared = [port for port in rails if _address(port.pci) in switches.get(address, ())]
-            generation = gpu.ask(pynvml.nvmlDeviceGetMaxPcieLinkGeneration)
-            nics = [
-                NearNic(
-                    name=str(port.device),
-                    port=port.number,
-                    address=_address(port.pci),
-                    is_efa=port.is_efa,
-                    active=port.active,
-                    rate_gbit=port.rate_gbit,
-                    nearness=UNDER_ONE_SWITCH if declared else nearness(gpu, port),
-                )
-                for port in declared or rails
-            ]
-            found[gpu.uuid] = GpuNics(address=address, pcie_gbit=generation and 16 * 2**generation, nics=nics)
+    driver = merge_readings([read_gpus(system)])
+    states = {gpu.address: gpu for gpu in driver.gpus}
+    places = [gpu for gpu in driver.places(system) if gpu.address in states]
+    for gpu, rails in closest_rails(system, places, ports, ports).items():
+        address = _address(gpu.pci)
+        declared = [port for port in rails if _address(port.pci) in switches.get(address, ())]
+        generation = states[gpu.address].max_pcie_generation
+        nics = [
+            NearNic(
+                name=str(port.device),
+                port=port.number,
+                address=_address(port.pci),
+                is_efa=port.is_efa,
+                active=port.active,
+                rate_gbit=port.rate_gbit,
+                nearness=UNDER_ONE_SWITCH if declared else nearness(gpu, port),
+            )
+            for port in declared or rails
+        ]
+        found[states[gpu.address].uuid] = GpuNics(
+            address=address, pcie_gbit=generation and 16 * 2**generation, nics=nics
+        )
     return found
 
 

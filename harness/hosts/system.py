@@ -6,6 +6,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import cached_property
 from pathlib import Path
 
 TOOL_SECONDS = 10
@@ -35,6 +36,10 @@ class System:
     def __init__(self, root: Path) -> None:
         self.root = root
         self._hung: set[str] = set()
+
+    @cached_property
+    def virtual(self) -> bool:
+        return bool(find(r"^flags\s*:.*\b(hypervisor)\b", read(self.path("proc/cpuinfo"))))
 
     def path(self, absolute: str) -> Path:
         return self.root / absolute.lstrip("/")

@@ -1,24 +1,35 @@
 """Stand-ins for servers: sysfs trees as the kernel lays them out, tools that print as the real ones do, and NVML."""
 
 import ctypes
+import json
 import shlex
+import struct
 from collections import defaultdict
+from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
 import pynvml
 
-from collbench.hosts.inspection import inspect_host
+from collbench.cli import doctor
+from collbench.hosts.inspection import inspect_host, read_host
 from support.recorded_nvml import install_nvml
 
 _LINK = {"link_width": 16, "link_speed": "32.0 GT/s PCIe"}
-_PER_GPU = ("GetTotalEccErrors", "GetRemappedRows", "GetEccMode", "GetCurrentClocksEventReasons")
+_PER_GPU = (
+    "GetTotalEccErrors",
+    "GetRemappedRows",
+    "GetEccMode",
+    "GetCurrentClocksEventReasons",
+    "GetMigMode",
+    "GetPerformanceState",
+)
 
 
 class Server:
     def __init__(self, root):
         self.root = root
-        self.gpus, self.ports = [], {}
+        self.gpus, self.ports, self.driver = [], {}, 580
         self._buses, self._answers = count(1), defaultdict(dict)
         self.write("proc/self/limits", "Max locked memory         unlimited            unlimited            bytes")
 
@@ -48,6 +59,7 @@ class Server:
         folder = self.function(slot, numa, "0x10de", "0x2335")
         self.gpus.append(SimpleNamespace(folder=folder, uuid=f"GPU-{len(self.gpus)}", nvlinks=18, fabric={}, nvml={}))
         self.write(f"proc/driver/nvidia/gpus/{folder.name}/information", "Model: NVIDIA H200")
+        self.link(f"sys/bus/pci/drivers/nvidia/{folder.name}", folder)
 
     def add_nic(self, slot, numa=0, gbit=400, layer="InfiniBand", model="0x1021"):
         name, interface = f"mlx5_{len(self.ports)}", f"net{len(self.ports)}"
@@ -98,6 +110,22 @@ class Server:
         (self.root / "usr/sbin" / tool).chmod(0o755)
 
     def inspect(self, patch):
+        self.install_nvml(patch, self.gpus)
+        return inspect_host(self.root)
+
+    def probe(self, monkeypatch, tasks):
+        """What each of srun's tasks sends to rank 0, given the GPUs that its cgroup lets it open."""
+        monkeypatch.setattr(doctor, "read_host", partial(read_host, self.root))
+        probes = []
+        for rank, indices in enumerate(tasks):
+            step = {"STEP_NODELIST": "node", "NTASKS": len(tasks), "PROCID": rank, "LOCALID": rank}
+            for name, value in step.items():
+                monkeypatch.setenv(f"SLURM_{name}", str(value))
+            self.install_nvml(monkeypatch.setattr, [self.gpus[index] for index in indices])
+            probes.append(json.loads(json.dumps(doctor.HostChecks().probe())))
+        return probes
+
+    def install_nvml(self, patch, gpus):
         """NVML answers as the recorded H200 did, but for each GPU's place and for what a test has changed."""
         install_nvml(patch)
 
@@ -105,30 +133,39 @@ class Server:
             return lambda gpu, *arguments: gpu.nvml[name] if name in gpu.nvml else recorded(gpu, *arguments)
 
         def handle(index):
-            if error := self.gpus[index].nvml.get("error"):
+            if error := gpus[index].nvml.get("error"):
                 raise pynvml.NVMLError(error)
-            return self.gpus[index]
+            return gpus[index]
 
         def nvlink_state(gpu, link):
             if link >= 18:
                 raise pynvml.NVMLError(pynvml.NVML_ERROR_INVALID_ARGUMENT)
             return int(link < gpu.nvlinks)
 
-        def fabric(gpu, reference):
-            for name, value in gpu.fabric.items():
-                setattr(reference._obj, name, (ctypes.c_uint8 * 16)(*value) if name == "clusterUuid" else value)
+        # The library writes the structures of nvml.h, whatever its caller believes them to be.
+        def fabric(gpu, reference, tail=b"", offset=0):
+            fields = (gpu.fabric.get(name, 0) for name in ("status", "cliqueId", "state"))
+            written = struct.pack("16sIIB3x", bytes(gpu.fabric.get("clusterUuid", ())), *fields) + tail
+            ctypes.memmove(ctypes.addressof(reference._obj) + offset, written, len(written))
+
+        def fabric_v2(gpu, reference):
+            if self.driver <= 535:
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
+            if reference._obj.version != ctypes.sizeof(reference._obj) | 2 << 24:
+                raise pynvml.NVMLError(pynvml.NVML_ERROR_ARGUMENT_VERSION_MISMATCH)
+            fabric(gpu, reference, struct.pack("I", gpu.fabric.get("healthMask", 0)), offset=4)
 
         answers = {name: own(name, getattr(pynvml, f"nvmlDevice{name}")) for name in _PER_GPU} | {
-            "GetCount": lambda: len(self.gpus),
+            "GetCount": lambda: len(gpus),
             "GetHandleByIndex": handle,
             "GetUUID": lambda gpu: gpu.uuid,
             "GetPciInfo": lambda gpu: pynvml.nvmlPciInfo_t(bus=int(gpu.folder.name[5:7], 16)),
             "GetNvLinkState": nvlink_state,
-            "GetGpuFabricInfoV": fabric,
+            "GetGpuFabricInfo": fabric,
+            "GetGpuFabricInfoV": fabric_v2,
         }
         for name, function in answers.items():
             patch(pynvml, f"nvmlDevice{name}", function)
-        return inspect_host(self.root)
 
 
 def gpu_server(root, switches=8, gpus_each=1, layer="InfiniBand"):

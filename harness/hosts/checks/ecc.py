@@ -2,24 +2,20 @@
 
 import pynvml
 
-from collbench.hosts.host import Host, Note, Notes
+from collbench.hosts.gpus import Driver
+from collbench.hosts.host import Note, Notes
 
 
-def check(host: Host) -> Notes:
-    for gpu in host.gpus:
-        # Errors from before the last reset have had their rows remapped.
-        errors = gpu.ask(
-            pynvml.nvmlDeviceGetTotalEccErrors, pynvml.NVML_MEMORY_ERROR_TYPE_UNCORRECTED, pynvml.NVML_VOLATILE_ECC
-        )
-        _, _, pending, failed = gpu.ask(pynvml.nvmlDeviceGetRemappedRows) or (None,) * 4
-        enabled, _ = gpu.ask(pynvml.nvmlDeviceGetEccMode) or (None, None)
-        if failed:
+def check_gpus(driver: Driver) -> Notes:
+    for gpu in driver.gpus:
+        errors = gpu.uncorrected_errors
+        if gpu.remap_failed:
             yield Note("fault", "a bad memory row could not be remapped. Replace the GPU", gpu)
         elif errors:
             yield Note("fault", f"uncorrected ECC errors since the last reset: {errors}. Reset it and test again", gpu)
-        elif pending or gpu.ask(pynvml.nvmlDeviceGetRetiredPagesPendingStatus):
+        elif gpu.remap_pending:
             yield Note("warning", "bad memory waits to be set aside. Reset the GPU", gpu)
-        elif enabled == pynvml.NVML_FEATURE_DISABLED:
+        elif gpu.ecc_mode == pynvml.NVML_FEATURE_DISABLED:
             yield Note("warning", "ECC is off, so memory errors go unseen. See nvidia-smi -e", gpu)
         elif errors is None:
             yield Note("not checked", "NVML gives no ECC counts", gpu)

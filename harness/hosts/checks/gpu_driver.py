@@ -2,29 +2,26 @@
 
 import pynvml
 
-from collbench.backends.devices.nvml import query
-from collbench.hosts.host import Fact, Host, Note, Notes, variety
-from collbench.results.findings import CheckStatus
+from collbench.hosts.gpus import Driver
+from collbench.hosts.host import Fact, Note, Notes, variety
 
 _SURE = (pynvml.NVML_ERROR_GPU_IS_LOST, pynvml.NVML_ERROR_RESET_REQUIRED, pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH)
-_NOT_GIVEN = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED, pynvml.NVML_ERROR_NO_PERMISSION)
+_NOT_GIVEN = (pynvml.NVML_ERROR_DRIVER_NOT_LOADED, pynvml.NVML_ERROR_NO_PERMISSION)
 
 
-def check(host: Host) -> Notes:
-    errors = {f"GPU {index}": error for index, error in host.driver.unreachable.items()}
-    if host.driver.error and host.driver.error.value != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
-        errors["NVML"] = host.driver.error
-    for subject, error in errors.items():
-        status: CheckStatus = (
-            "fault" if error.value in _SURE else "not checked" if error.value in _NOT_GIVEN else "warning"
-        )
-        yield Note(status, f"{error}. See nvidia-smi, and Xid lines in dmesg", subject)
-    if not host.gpus:
-        return
-    yield from (Note("ok", gpu.model or "answers", gpu) for gpu in host.gpus)
-    yield Fact("NVIDIA driver", query(pynvml.nvmlSystemGetDriverVersion))
-    yield Fact("GPU model", variety(gpu.model for gpu in host.gpus))
-    yield Fact("GPU VBIOS", variety(gpu.ask(pynvml.nvmlDeviceGetVbiosVersion) for gpu in host.gpus))
-    # The kernel's list is whole even where a job sees only its own GPUs.
-    if known := list(host.system.root.glob("proc/driver/nvidia/gpus/*")):
-        yield Fact("GPU count", str(len(known)))
+def check_gpus(driver: Driver) -> Notes:
+    # What one process was refused, another may have read.
+    answered = {*map(str, driver.gpus), "NVML"} if driver.gpus else set()
+    for source, error in driver.errors:
+        text = f"{error['text']}. See nvidia-smi, and Xid lines in dmesg"
+        if error["code"] in _NOT_GIVEN:
+            if source not in answered:
+                yield Note("not checked", text, source)
+        elif error["code"] != pynvml.NVML_ERROR_LIBRARY_NOT_FOUND:
+            yield Note("fault" if error["code"] in _SURE else "warning", text, source)
+    yield from (Note("ok", gpu.model or "answers", gpu) for gpu in driver.gpus)
+    yield Fact("NVIDIA driver", driver.version)
+    yield Fact("GPU model", variety(gpu.model for gpu in driver.gpus))
+    yield Fact("GPU VBIOS", variety(gpu.vbios for gpu in driver.gpus))
+    if driver.listed:
+        yield Fact("GPU count", str(driver.listed))

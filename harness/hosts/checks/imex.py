@@ -4,7 +4,7 @@ from collbench.hosts.host import Host, Note, Notes
 
 
 def check(host: Host) -> Notes:
-    if not any(any(gpu.fabric().clusterUuid) for gpu in host.gpus):
+    if not any(gpu.fabric["cluster"] for gpu in host.driver.gpus):
         return
     # Warnings only: many sites start IMEX for each job.
     if not any(host.system.root.glob("dev/nvidia-caps-imex-channels/channel*")):

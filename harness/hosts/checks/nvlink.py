@@ -2,19 +2,19 @@
 
 from statistics import median_low
 
-import pynvml
+from collbench.hosts.gpus import Driver
+from collbench.hosts.host import Fact, Note, Notes, variety
 
-from collbench.hosts.host import Fact, Host, Note, Notes, variety
 
-
-def check(host: Host) -> Notes:
+def check_gpus(driver: Driver) -> Notes:
     active = {}
-    for gpu in host.gpus:
-        states = [gpu.ask(pynvml.nvmlDeviceGetNvLinkState, link) for link in range(pynvml.NVML_NVLINK_MAX_LINKS)]
-        if all(state is None for state in states):
+    for gpu in driver.gpus:
+        if gpu.mig and not gpu.nvlinks_up:
+            yield Note("not checked", "MIG mode turns its NVLinks off", gpu)
+        elif gpu.nvlinks_up is None:
             yield Note("not checked", "NVML shows no NVLink", gpu)
         else:
-            active[gpu] = states.count(pynvml.NVML_FEATURE_ENABLED)
+            active[gpu] = gpu.nvlinks_up
     for gpu, count in active.items():
         siblings = [links for other, links in active.items() if other.model == gpu.model]
         if 0 < count < median_low(siblings):

@@ -5,26 +5,27 @@ from uuid import UUID
 
 import pynvml
 
-from collbench.hosts.host import Fact, Host, Note, Notes, variety
+from collbench.hosts.gpu_readings import JOINING
+from collbench.hosts.gpus import Driver
+from collbench.hosts.host import Fact, Note, Notes, variety
 
-_DEGRADED_BITS, _DEGRADED = 0b11, 1  # in the health mask
 
-
-def check(host: Host) -> Notes:
+def check_gpus(driver: Driver) -> Notes:
     cliques = defaultdict(set)
-    for gpu in host.gpus:
-        fabric = gpu.fabric()
-        if fabric.state == pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
+    for gpu in driver.gpus:
+        fabric = gpu.fabric
+        if fabric["state"] == pynvml.NVML_GPU_FABRIC_STATE_NOT_SUPPORTED:
             continue
-        if fabric.state != pynvml.NVML_GPU_FABRIC_STATE_COMPLETED or fabric.status != pynvml.NVML_SUCCESS:
-            evidence = f"state {fabric.state}, status {fabric.status}"
-            yield Note("fault", f"has not joined the NVLink fabric ({evidence}). Check the fabric manager", gpu)
-        elif fabric.healthMask & _DEGRADED_BITS == _DEGRADED:
+        if fabric["state"] in JOINING:  # as after a boot or a reset
+            yield Note("warning", "has not joined the NVLink fabric yet. If this lasts, check the fabric manager", gpu)
+        elif status := fabric["status"]:
+            yield Note("fault", f"failed to join the NVLink fabric (status {status}). Check the fabric manager", gpu)
+        elif fabric["degraded"]:
             yield Note("fault", "the fabric reports degraded bandwidth. Check its NVLinks and the switch trays", gpu)
-        elif any(fabric.clusterUuid):
-            cluster = UUID(bytes=bytes(fabric.clusterUuid))
-            cliques[cluster].add(fabric.cliqueId)
-            yield Note("ok", f"in clique {fabric.cliqueId} of cluster {cluster}", gpu)
+        elif fabric["cluster"]:
+            cluster = UUID(fabric["cluster"])
+            cliques[cluster].add(fabric["clique"])
+            yield Note("ok", f"in clique {fabric['clique']} of cluster {cluster}", gpu)
         else:
             yield Note("ok", "joined to this host's NVSwitches", gpu)
     if sum(map(len, cliques.values())) > 1:

@@ -2,7 +2,8 @@
 
 import pynvml
 
-from collbench.hosts.host import Host, Note, Notes
+from collbench.hosts.gpus import Driver
+from collbench.hosts.host import Note, Notes
 
 _CAUSES = {
     pynvml.nvmlClocksEventReasonHwSlowdown: "a hardware slowdown",
@@ -12,9 +13,9 @@ _CAUSES = {
 }
 
 
-def check(host: Host) -> Notes:
-    for gpu in host.gpus:
-        reasons = gpu.ask(pynvml.nvmlDeviceGetCurrentClocksEventReasons)
+def check_gpus(driver: Driver) -> Notes:
+    for gpu in driver.gpus:
+        reasons = gpu.clock_reasons
         if reasons is None:
             yield Note("not checked", "NVML gives no clock reasons", gpu)
         elif causes := dict.fromkeys(cause for bit, cause in _CAUSES.items() if reasons & bit):
