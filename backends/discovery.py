@@ -39,10 +39,11 @@ def import_problem(name: str, advice: str) -> str | None:
     """Why a package cannot be used, in words that follow its name."""
     try:
         importlib.import_module(name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if isinstance(error, ModuleNotFoundError) and error.name == name:
             return f"is not installed: {advice}"
-        return f"cannot be imported: {' '.join(redact(str(error), os.environ).split())[:_LONGEST_CAUSE].rstrip('.')}"
+        text = str(error) if isinstance(error, Exception) and str(error) else repr(error)
+        return f"cannot be imported: {' '.join(redact(text, os.environ).split())[:_LONGEST_CAUSE].rstrip('.')}"
     return None
 
 

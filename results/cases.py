@@ -32,6 +32,7 @@ class Case:
     backend: str | None = None  # where it is not the run's communication library
     refused: str | None = None  # why its planner knows that it cannot run
     own_bytes: int = 0  # memory that the workload allocates for itself
+    nic_gb_per_s: float | None = None  # one GPU's, for a library that sizes its kernels by it
 
     @property
     def steps(self) -> tuple[str, ...]:
@@ -48,7 +49,8 @@ class Case:
     def recorded(self) -> dict[str, Any]:
         """As fields of a measurement."""
         fields = asdict(self)
-        return {name: fields[name] for name in fields.keys() - {"refused", "own_bytes"} if fields[name] is not None}
+        kept = fields.keys() - {"refused", "own_bytes", "nic_gb_per_s"}
+        return {name: fields[name] for name in kept if fields[name] is not None}
 
     def buffer_bytes(self, ranks: int) -> int:
         """The part of the pool that one call needs on each rank."""

@@ -29,6 +29,7 @@ class MoeShape:
     hot_skew: float | None = None
     replay: str | None = None
     replay_sha256: str | None = None
+    nic_gb_per_s: float | None = None  # from the case; a fact of the hosts, so no measurement's shape has it
 
     # The backends' own options. None leaves the choice to the library.
     kernel: str = "normal"
@@ -43,7 +44,10 @@ class MoeShape:
     def of(cls, case: Case) -> "MoeShape":
         """With the varied setting applied, where that is one of the fields."""
         varied = {name: text for name, text in (case.setting or {}).items() if name in OPTIONS}
-        return cls(**{**(case.shape or {}), **{name: _typed(text) for name, text in varied.items()}})
+        return cls(
+            **{**(case.shape or {}), **{name: _typed(text) for name, text in varied.items()}},
+            nic_gb_per_s=case.nic_gb_per_s,
+        )
 
     @property
     def slots(self) -> int:

@@ -1,6 +1,7 @@
 """The DeepEP adapters, against the recorded calls and each version's parameters."""
 
 import json
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -8,16 +9,38 @@ import pytest
 from collbench.backends.exchanges.catalog import EXCHANGES
 from collbench.backends.exchanges.rules import Situation
 from collbench.results.moe_shape import MoeShape
-from support.commands import collbench, stand_in
+from support import deepep_limits
+from support.commands import collbench, plain_ranks, stand_in
 from support.recorded_nvml import RECORDED
 
 RECORDS = json.loads((RECORDED / "deepep_calls.json").read_text())
 SMALL = "--tokens 4 --hidden 2048 --experts 4 --topk 2"
 
 
-def moe(arguments, version, expect=0):
-    env = {"SIMULATED_DEEPEP": version}
+def moe(arguments, version, expect=0, **env):
+    env |= {"SIMULATED_DEEPEP": version}
     return collbench(f"moe --budget 0.001 --json {arguments}", expect, program=stand_in("simulated_deepep"), env=env)
+
+
+def on_two_hosts(arguments, version, each=({}, {}), **env):
+    def environment(rank):
+        place = {"SLURMD_NODENAME": f"n{rank}", "LOCAL_RANK": 0, "CUDA_VISIBLE_DEVICES": rank}
+        return {"SIMULATED_DEEPEP": version} | place | env | each[rank]
+
+    ranks = plain_ranks(2, f"{arguments} --json", program=stand_in("simulated_deepep"), env=environment)
+    first, _ = (rank.finish(None) for rank in ranks)
+    return first
+
+
+def situation(version, nodes, fp8=False, cliques=(), **changes):
+    shape = MoeShape(**{"tokens": 128, "hidden": 7168, "experts": 32, "topk": 8} | changes)
+    classes = ["EPBuffer"] if version == "2.5.0" else ["Buffer", "ElasticBuffer"]
+    installed = {"versions": {"deep_ep": version}, "deep_ep_classes": classes}
+    return Situation(shape, fp8, "isolated", "nccl", list(nodes), installed, cliques=cliques)
+
+
+def nodes_of(count, ranks_each=8):
+    return [f"n{rank // ranks_each}" for rank in range(count * ranks_each)]
 
 
 def agree(ours, recorded):
@@ -87,14 +110,78 @@ def test_the_alignment_before_a_profiled_call_is_not_one_of_its_kernels():
 
 
 def test_a_value_that_cannot_run_is_skipped_with_its_reason():
-    run = moe(f"{SMALL} --backend deepep-v1 --nvl-chunk 4 --vary sms=8,9", "1.2.1")
+    run = moe(f"{SMALL} --backend deepep-v1 --nvl-chunk 4 --vary sms=8,9,134", "1.2.1")
     assert {(row["setting"]["sms"], row["status"], row["sms"]) for row in run.rows} == {
         ("8", "ok", 8),
         ("9", "skipped", None),
+        ("134", "skipped", None),
     }
-    rows = moe(f"{SMALL} --backend deepep-v2 --vary path=direct,hybrid", "2.5.0").rows
-    assert {row["reason"] and "GIN is unavailable" in row["reason"] for row in rows} == {None, True}
+
+
+def test_a_path_that_gin_does_not_offer_fails_with_its_reason():
+    run = moe(f"{SMALL} --backend deepep-v2 --vary path=direct,hybrid", "2.5.0", 1)
+    assert {(row["setting"]["path"], row["status"]) for row in run.rows} == {("direct", "failed"), ("hybrid", "ok")}
+    assert all("GIN is unavailable" in row["reason"] for row in run.rows if row["status"] == "failed")
     assert "no contest" in collbench(f"show {run.json['path']}").stdout
+
+
+def test_low_latency_mode_takes_only_the_experts_that_the_gpu_has_warps_for():
+    run = moe("--backend deepep-v1 --kernel low-latency --tokens 2 --hidden 2048 --experts 1850", "1.2.1", 1)
+    assert {row["reason"] for row in run.rows} == {"low-latency mode takes at most 1848 experts on this GPU, not 1850"}
+
+
+@pytest.mark.parametrize("nvlinks", [(430, 0), (430, 215)])
+def test_v2_takes_one_sm_count_between_hosts_that_have_no_mlx5_0(nvlinks):
+    # In one NVLink domain the model goes by the NVLinks, and between two by the NICs.
+    each = [{"SIMULATED_NVLINK": rate} | ({"SIMULATED_CLIQUE": 1} if all(nvlinks) else {}) for rate in nvlinks]
+    rows = on_two_hosts(f"moe {SMALL} --backend deepep-v2 --budget 0.001", "2.1.0", each).rows
+    assert {(row["status"], row["sms"]) for row in rows} == {("ok", 22 if all(nvlinks) else 12)}
+
+
+@pytest.mark.parametrize("kernel", ["normal", "low-latency"])
+def test_v1_stays_on_nvlink_between_the_hosts_of_a_clique(kernel):
+    arguments = f"moe {SMALL} --backend deepep-v1 --kernel {kernel} --budget 0.001"
+    rows = on_two_hosts(arguments, "2.1.0", SIMULATED_CLIQUE=1, SIMULATED_GIN="none").rows
+    assert [row["status"] for row in rows] == ["ok"] * 3
+
+
+AUDIT = "audit --size 1M --link-rate 10Gbit"
+TRAPPED = "CUDA driver exception (csrc/jit/kernel_runtime.hpp:60): 719 (CUDA_ERROR_LAUNCH_FAILED)"
+NO_COMPILER = "Assertion exception (csrc/jit/compiler.hpp:187): std::filesystem::exists(nvcc_path)"
+
+
+@pytest.mark.parametrize(
+    ("version", "env", "reason"),
+    [
+        ("2.1.0", {"SIMULATED_GIN": "none"}, "NCCL GIN is unavailable"),
+        ("2.1.0", {"SIMULATED_DEEPEP_ERROR": TRAPPED}, "CUDA_ERROR_LAUNCH_FAILED"),
+        # The audit turns NVLink between hosts off, so a clique must not hide the fault.
+        ("1.2.1", {"SIMULATED_GIN": "none", "SIMULATED_CLIQUE": 1}, "nvshmem initialization failed"),
+    ],
+)
+def test_an_audit_fails_where_gpu_initiated_rdma_is_broken(version, env, reason):
+    verdict = on_two_hosts(AUDIT, version, **env).json
+    (fault,) = (finding for finding in verdict["findings"] if "DeepEP" in finding["message"])
+    assert (verdict["verdict"], fault["kind"], fault["hosts"]) == ("fail", "fabric", ["n0", "n1"])
+    assert reason in fault["message"]
+    assert not any("ended a case" in finding["message"] for finding in verdict["findings"])
+
+
+@pytest.mark.parametrize(
+    ("each", "reason"),
+    [
+        (({}, {}), None),
+        (({"SIMULATED_DEEPEP_ERROR": NO_COMPILER},) * 2, "nvcc_path"),
+        (({"EP_DISABLE_GIN": 1},) * 2, "EP_DISABLE_GIN is set"),
+        (({}, {"SIMULATED_DEEPEP": "2.5.0"}), "deep_ep differs between hosts: 2.1.0, 2.5.0"),
+    ],
+)
+def test_an_audit_takes_no_trouble_in_software_for_the_fabrics(each, reason):
+    verdict = on_two_hosts(AUDIT, "2.1.0", each).json
+    assert not [finding for finding in verdict["findings"] if finding["kind"] == "fabric"]
+    said = [text for text in verdict["not_covered"] if "GPU-initiated" in text]
+    assert [reason in text and "n[0-1]" in text for text in said] == [True] if reason else not said
+    assert collbench(f"judge {verdict['path']} --json", None).json["not_covered"] == verdict["not_covered"]
 
 
 def test_a_version_without_the_class_is_refused():
@@ -112,10 +199,55 @@ def test_a_version_without_the_class_is_refused():
         ("deepep-v1", "1.2.1", "aa", {"kernel": "low-latency", "topk": 12}, "at most 11"),
         ("deepep-v1", "1.2.1", "aa", {"kernel": "low-latency", "tokens": 3}, "multiple of 2"),
         ("deepep-v2", "2.1.0", "aa", {"hidden": 2880}, "the nearest is 2816"),
+        ("deepep-v1", "1.2.1", "aa", {"hidden": 8192}, "at most 8176"),
+        ("deepep-v1", "1.2.1", "aa", {"kernel": "low-latency", "hidden": 8192}, None),
+        ("deepep-v1", "1.2.1", "a", {"kernel": "low-latency", "experts": 1, "topk": 1}, "at least 2 experts"),
+        ("deepep-v1", "1.2.1", nodes_of(2), {"rdma_chunk": 8}, "--rdma-chunk on 2 nodes must be at least 12"),
+        ("deepep-v1", "1.2.1", nodes_of(4, 4), {"cliques": "c" * 16}, "on one node"),
+        ("deepep-v1", "2.1.0", nodes_of(4, 4), {"cliques": "c" * 16}, None),
+        ("deepep-v2", "2.5.0", "aa", {"sms": 7}, "multiple of 2"),
+        ("deepep-v2", "2.1.0", nodes_of(36, 4), {"experts": 288}, "domains in hybrid mode must be at most 32"),
+        ("deepep-v2", "2.1.0", nodes_of(36, 4), {"experts": 288, "path": "direct"}, None),
+        ("deepep-v2", "2.1.0", nodes_of(36, 4), {"experts": 288, "cliques": nodes_of(4, 36)}, None),
     ],
 )
 def test_shape_rules(name, version, nodes, changes, message):
-    shape = MoeShape(**{"tokens": 128, "hidden": 7168, "experts": 32, "topk": 8} | changes)
-    installed = {"versions": {"deep_ep": version}, "deep_ep_classes": ["Buffer", "ElasticBuffer"]}
-    refusal = EXCHANGES[name].refusal(Situation(shape, False, "isolated", "nccl", list(nodes), installed))
+    refusal = EXCHANGES[name].refusal(situation(version, nodes, **changes))
     assert message in refusal if message else refusal is None
+
+
+@pytest.mark.parametrize("ranks", [2, 8, 16, 24, 64, 160])
+def test_v1_admits_just_what_its_kernels_take(ranks):
+    nodes = nodes_of(max(1, ranks // 8), min(ranks, 8))
+    usual = {"hidden": 7168, "fp8": False, "experts": 8 * ranks, "sms": 20, "nvl_chunk": 8, "rdma_chunk": 16}
+    changes = [
+        *({"hidden": hidden} for hidden in range(32, 8500, 8)),
+        *({"hidden": hidden, "fp8": True} for hidden in range(128, 17000, 128)),
+        *({"experts": local * ranks} for local in range(1, 140)),
+        *({"sms": sms} for sms in range(1, 133)),
+        *({name: size} for name in ("nvl_chunk", "rdma_chunk") for size in range(1, 65)),
+    ]
+    for given in (usual | change for change in changes):
+        config = given["sms"], given["nvl_chunk"], 720, given["rdma_chunk"], 128
+        failures = deepep_limits.v1_normal(ranks, given["hidden"], given["fp8"], 8, given["experts"], config)
+        refusal = EXCHANGES["deepep-v1"].refusal(situation("2.1.0", nodes, **given))
+        assert bool(refusal) == bool(failures), (given, refusal, failures)
+
+
+def test_v2_admits_just_what_its_hybrid_kernels_take():
+    for domains, size, local, sms in product((2, 32, 33), (1, 8, 64, 72), (1, 64, 65, 120, 121, 128), (1, 2)):
+        if (experts := domains * size * local) <= 2048 and domains * size <= 1024:
+            at = situation("2.1.0", nodes_of(domains, size), experts=experts, sms=sms)
+            failures = deepep_limits.v2_hybrid(domains, size, experts, sms)
+            assert bool(EXCHANGES["deepep-v2"].refusal(at)) == bool(failures), (domains, size, local, sms)
+
+
+def test_each_backend_has_a_memory_estimate_of_its_own():
+    def gib(name, nodes, **changes):
+        return EXCHANGES[name].memory_bytes(situation("2.1.0", nodes, tokens=4096, experts=256, **changes)) / 2**30
+
+    # A rank's tokens are 56 MiB. v1 has room for them for each of 256 experts, and v2 for each of 8 ranks.
+    assert gib("deepep-v1", nodes_of(1), kernel="low-latency") == pytest.approx(98.3, abs=0.1)
+    assert gib("deepep-v2", nodes_of(1), kernel="low-latency") == pytest.approx(2.08, abs=0.01)
+    # On 256 ranks its buffer alone is 14 GiB, in either use.
+    assert 14 < gib("deepep-v2", nodes_of(32)) < 20

@@ -1,6 +1,7 @@
 """What the MoE workload needs of a dispatch and a combine."""
 
 from abc import ABC, abstractmethod
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -60,6 +61,11 @@ class Exchange(ABC):
     @classmethod
     def suited_to(cls, shape: MoeShape) -> "type[Exchange]":
         return cls
+
+    @staticmethod
+    def naming_limits() -> AbstractContextManager[None]:
+        """Around set-up and the untimed calls. Raises Unsupported for an error that says nothing of the hardware."""
+        return nullcontext()
 
     @abstractmethod
     def dispatch(self) -> Any:

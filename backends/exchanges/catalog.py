@@ -5,13 +5,23 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from collbench.backends.exchanges import deepep_rules, mc2_rules
-from collbench.backends.exchanges.deepep_rules import V1_RANKS_PER_NODE, V2_CLASSES
-from collbench.backends.exchanges.rules import Situation, multiple
+from collbench.backends.exchanges import deepep_memory, deepep_probe, deepep_rules, mc2_rules
+from collbench.backends.exchanges.deepep_rules import V1_RANKS_PER_NODE
+from collbench.backends.exchanges.rules import COPIES_OF_A_ROW, Situation, multiple
 from collbench.results.moe_shape import CHANNELS_PER_SCALE, OPTIONS, MoeShape
 
 if TYPE_CHECKING:
     from collbench.backends.exchanges.base import Exchange
+
+
+@dataclass(frozen=True)
+class Probe:
+    """Finds out what a host has of an optional library. It imports the library, so it belongs in a child process."""
+
+    module: str
+    run: Callable[[], dict[str, Any]]
+    problem_key: str  # under which `run` says why the library cannot be used
+    subject: str  # begins that text where `run` itself fails
 
 
 @dataclass(frozen=True)
@@ -20,6 +30,8 @@ class ExchangeKind:
     options: tuple[str, ...]
     absence: Callable[[str, dict[str, Any]], str | None]  # given the library and what is installed
     rules: Callable[[Situation], Iterator[str]]
+    memory_bytes: Callable[[Situation], int]  # roughly, on one rank
+    probe: Probe | None = None
     needs_fresh_worker: Callable[[MoeShape, int], bool] = lambda shape, ranks: False
     settings: Callable[[Situation], dict[str, str]] = lambda at: {}  # of the library under it, which a case needs
     decode_only: bool = False  # takes no batch of a training step's size
@@ -37,8 +49,8 @@ class ExchangeKind:
 
 
 def probe() -> dict[str, Any]:
-    """What this host has. It imports the libraries, so it belongs in a child process."""
-    return deepep_rules.probe() | mc2_rules.probe()
+    """What this host has of DeepEP. It imports the library, so it belongs in a child process."""
+    return deepep_probe.probe()
 
 
 def _common_rules(at: Situation) -> Iterator[str]:
@@ -60,25 +72,51 @@ def _alltoall_settings(at: Situation) -> dict[str, str]:
     return {"sms": str(at.shape.sms)} if at.shape.sms else {}
 
 
+def _alltoall_bytes(at: Situation) -> int:
+    return at.bytes_of(COPIES_OF_A_ROW * at.received_rows)
+
+
+def _mc2_bytes(at: Situation) -> int:
+    """Its tensors have room for the most that could come."""
+    return at.bytes_of(COPIES_OF_A_ROW * at.shape.tokens * min(at.shape.slots, at.ranks * at.shape.topk))
+
+
+_DEEP_EP = Probe("deep_ep", deepep_probe.probe, "deep_ep_problem", "cannot be used: loading it")
 EXCHANGES = {
     "alltoall": ExchangeKind(
-        "alltoall:AllToAll", ("sms",), lambda library, installed: None, _alltoall_rules, settings=_alltoall_settings
+        "alltoall:AllToAll",
+        ("sms",),
+        lambda library, installed: None,
+        _alltoall_rules,
+        _alltoall_bytes,
+        settings=_alltoall_settings,
     ),
     "deepep-v1": ExchangeKind(
         "deepep_v1:DeepEpV1",
         ("kernel", "sms", "hook", "qps", "nvl_chunk", "rdma_chunk"),
-        deepep_rules.absence_of("Buffer"),
+        deepep_probe.absence_of("Buffer"),
         deepep_rules.v1_rules,
+        deepep_memory.v1_bytes,
+        _DEEP_EP,
         # NVSHMEM reads its settings once in a process.
         needs_fresh_worker=lambda shape, ranks: shape.low_latency or ranks > V1_RANKS_PER_NODE,
     ),
     "deepep-v2": ExchangeKind(
         "deepep_v2:DeepEpV2",
         ("kernel", "sms", "path", "qps"),
-        deepep_rules.absence_of(*V2_CLASSES),
+        deepep_probe.absence_of(*deepep_probe.V2_CLASSES),
         deepep_rules.v2_rules,
+        deepep_memory.v2_bytes,
+        _DEEP_EP,
     ),
     "mc2": ExchangeKind(
-        "mc2:Mc2", (), mc2_rules.absence, mc2_rules.rules, settings=mc2_rules.settings, decode_only=True
+        "mc2:Mc2",
+        (),
+        mc2_rules.absence,
+        mc2_rules.rules,
+        _mc2_bytes,
+        Probe("torch_npu", mc2_rules.probe, "npu_problem", "loading torch_npu"),
+        settings=mc2_rules.settings,
+        decode_only=True,
     ),
 }

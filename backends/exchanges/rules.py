@@ -2,9 +2,13 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 from collbench.results.moe_shape import MoeShape
+
+# Sent, received, returned, and kept for the check.
+COPIES_OF_A_ROW = 6
 
 
 @dataclass(frozen=True)
@@ -16,10 +20,27 @@ class Situation:
     nodes: Sequence[str | None]  # by position in the group; None before the ranks are seated
     installed: dict[str, Any]  # what `probe` found
     varied: dict[str, str] = field(default_factory=dict)
+    cliques: Sequence[str | None] = ()  # by position: the multi-node NVLink domain
 
     @property
     def ranks(self) -> int:
         return len(self.nodes)
+
+    @property
+    def nvlink_domains(self) -> Sequence[str | None]:
+        return [clique or node for node, clique in zip_longest(self.nodes, self.cliques)]
+
+    @property
+    def local_experts(self) -> int:
+        return self.shape.slots // self.ranks
+
+    @property
+    def received_rows(self) -> int:
+        """At most, under an even routing, where a token comes once to a rank."""
+        return self.shape.tokens * min(self.shape.topk, self.ranks)
+
+    def bytes_of(self, rows: int) -> int:
+        return rows * self.shape.token_bytes(fp8=False)
 
 
 def multiple(what: str, value: int, of: int, why: str = "") -> Iterator[str]:

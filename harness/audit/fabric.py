@@ -11,7 +11,7 @@ from collbench.audit.pairs import Picture, Port
 from collbench.audit.references import Thresholds
 from collbench.results.findings import Finding
 from collbench.results.naming import counted, host_list, some
-from collbench.results.records import FAULTS, Measurement
+from collbench.results.records import FAULTS, Measurement, Seat
 
 Pictures = Mapping[Family, Picture[Port]]
 
@@ -76,13 +76,20 @@ def nvlink_domains(found: Families, blamed: set[str], thresholds: Thresholds) ->
             yield Finding("fabric", trial.row.hosts, "fault", text)
 
 
-def special_paths(rows: Sequence[Measurement]) -> Iterator[Finding]:
+def blames_its_suspects(row: Measurement, seats: Sequence[Seat]) -> bool:
+    """Where IBGDA cannot start, NVSHMEM ends the worker. So the first to end in that stage may be on a good node."""
+    return any(row.stage != GPU_RDMA or seats[rank].problem for rank in row.suspects or ())
+
+
+def special_paths(rows: Sequence[Measurement], seats: Sequence[Seat]) -> Iterator[Finding]:
     """The stages that ask only whether a path works."""
     for stage, what, advice in (
         (CROSS_RAIL, "rails cannot reach each other", "Check the routes and the spine between the rails' switches"),
         (GPU_RDMA, "a DeepEP dispatch between nodes fails", "Check IBGDA or GIN: the driver's options, and gdrcopy"),
     ):
-        bad = [row for row in rows if row.stage == stage and row.status in FAULTS and not row.suspects]
+        bad = [
+            row for row in rows if row.stage == stage and row.status in FAULTS and not blames_its_suspects(row, seats)
+        ]
         if bad:
             hosts = sorted({host for row in bad for host in row.hosts})
             yield Finding("fabric", hosts, "fault", f"{what} on {host_list(hosts)}: {bad[0].reason}. {advice}")

@@ -8,9 +8,11 @@ from collbench.audit.evidence import GPU_RDMA
 from collbench.audit.references import References
 from collbench.backends.catalog import Backend
 from collbench.plans.moe import MoePlan
+from collbench.plans.moe_libraries import on_every_host
 from collbench.plans.rounds import Round
-from collbench.results.cases import Case
+from collbench.results.cases import MOE, Case
 from collbench.results.errors import UsageError
+from collbench.results.grouping import grouped
 from collbench.results.moe_shape import MoeShape
 from collbench.results.ops import OPS
 
@@ -20,6 +22,7 @@ _CPU_CALL_SECONDS = 0.02
 # In a large group, each rank's share of the array must still be large, within what memory holds.
 _RANKS_AT_FULL_SHARE = 32
 _MOST_GROWTH = 8
+DEEP_EP = ("deepep-v2", "deepep-v1")  # in the order of preference
 
 
 def call_bytes(backend: Backend, references: References) -> int:
@@ -45,14 +48,25 @@ def cases_for(groups: list[list[int]], size_bytes: int, *more_ops: str) -> list[
 def dispatch_rounds(
     library: str, probes: list[dict[str, Any]], hosts: Mapping[int, str | None], groups: list[list[int]]
 ) -> list[Round]:
-    """DeepEP's low-latency kernels drive the NICs from the GPU. Without it, that is not covered."""
-    groups = [group for group in groups if len(group) == len(groups[0])]
+    """DeepEP's low-latency kernels drive the NICs from the GPU. Where they cannot run, skipped rows say why."""
+    if library != "nccl":
+        return []
+    installed = on_every_host(probes)
+    return [
+        replace(round_, stage=GPU_RDMA)
+        for alike in grouped(groups, len).values()
+        for round_ in _dispatch_on(alike, installed, hosts)
+    ]
+
+
+def _dispatch_on(groups: list[list[int]], installed: dict[str, Any], hosts: Mapping[int, str | None]) -> list[Round]:
     shape = MoeShape(tokens=128, hidden=7168, experts=8 * len(groups[0]), topk=8, kernel="low-latency")
-    installed = next((each for each in probes if "deep_ep_problem" in each), probes[0])
-    for name in ("deepep-v2", "deepep-v1"):
+    reasons = []
+    for name in DEEP_EP:
+        plan = MoePlan([shape], (name,), ("bfloat16",), None, "pipelined", "nccl", installed)
         try:
-            plan = MoePlan([shape], (name,), ("bfloat16",), None, "pipelined", library, installed)
-            return [replace(round_, stage=GPU_RDMA) for round_ in plan.rounds("nodes", groups, hosts)]
-        except UsageError:
-            continue
-    return []
+            return plan.rounds("nodes", groups, hosts, cliques={})  # the audit turns NVLink between nodes off
+        except UsageError as error:
+            reasons.append(str(error).removeprefix(f"{name}: "))
+    refused = Case(MOE, "bfloat16", 0, shape=shape.recorded(), refused="; ".join(dict.fromkeys(reasons)))
+    return [Round("nodes", groups, [refused])]

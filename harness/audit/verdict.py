@@ -10,6 +10,7 @@ from collbench.audit.pairs import Picture, ports
 from collbench.audit.references import References, Thresholds
 from collbench.results.errors import UsageError
 from collbench.results.findings import Finding, Verdict
+from collbench.results.grouping import grouped
 from collbench.results.journal import Run
 from collbench.results.naming import host_list, some
 from collbench.results.records import FAULTS
@@ -30,7 +31,8 @@ def judge(run: Run, references: References) -> Verdict:
     crowded = fabric.is_crowded(pictures)
     doubts = []
 
-    dropped = list(endpoints.dropped_out(rows, info.seats))
+    blaming = [row for row in rows if fabric.blames_its_suspects(row, info.seats)]
+    dropped = list(endpoints.dropped_out(blaming, info.seats))
     heard = {seat.host for seat in info.seats if not seat.problem}
     if len(heard) == 1 and len(hosts) > 2:
         doubts.append(f"{some(map(str, heard))} heard from no other node, so it may be the one that is cut off")
@@ -47,7 +49,7 @@ def judge(run: Run, references: References) -> Verdict:
     findings += fabric.links_and_switches(pictures, found, blamed, switches, limits)
     domains = families((row for row in rows if row.stage == DOMAINS), info.seats)
     findings += fabric.nvlink_domains(domains, blamed, limits)
-    findings += fabric.special_paths(rows)
+    findings += fabric.special_paths(rows, info.seats)
     held = list(levels.holdings(found, pictures, info.seats, references))
     # Where the fabric is at fault, that explains a shortfall among many nodes.
     explained = any(finding.kind == "fabric" for finding in findings)
@@ -158,12 +160,22 @@ def _doubts(
         yield f"{host_list(unsettled)} never ran at full speed, but met too few good partners: try --exhaustive"
 
 
+def _gpu_rdma_not_covered(run: Run) -> Iterator[str]:
+    rows = [row for row in run.measurements if row.stage == GPU_RDMA]
+    if not rows:
+        yield f"{GPU_RDMA}, which needs DeepEP and an audit on NCCL that finds two healthy nodes"
+    failed = {host for row in rows if row.status in FAULTS for host in row.hosts}
+    skipped = (row for row in rows if row.status == "skipped" and failed.isdisjoint(row.hosts))
+    for reason, alike in grouped(skipped, lambda row: row.reason).items():
+        yield f"{GPU_RDMA} on {host_list(host for row in alike for host in row.hosts)}: {reason}"
+
+
 def _not_covered(run: Run, pictures: fabric.Pictures, hosts: int) -> Iterator[str]:
     tried = {(first[0], second[0]) for picture in pictures.values() for first, second in picture.by_pair}
     if (possible := hosts * (hosts - 1) // 2) > len(tried):
         yield f"{possible - len(tried):,} of {possible:,} node pairs ({1 - len(tried) / possible:.0%}) were never tried"
-    if hosts > 1 and not any(row.stage == GPU_RDMA and row.status != "skipped" for row in run.measurements):
-        yield "GPU-initiated RDMA, which needs DeepEP"
+    if hosts > 1:
+        yield from _gpu_rdma_not_covered(run)
     skipped = {row.stage: row for row in run.measurements if row.status == "skipped" and row.stage != GPU_RDMA}
     for stage, row in skipped.items():
         yield f"{row.op} in {f'the stage {stage!r}' if stage else row.group}, which was skipped: {row.reason}"

@@ -1,6 +1,6 @@
 """collbench moe"""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import click
@@ -17,6 +17,7 @@ from collbench.launchers.layout import Layout, LayoutOptions
 from collbench.measure.method import Method
 from collbench.plans.models import PRESETS
 from collbench.plans.moe import MoePlan
+from collbench.plans.moe_libraries import on_every_host, probe_libraries
 from collbench.plans.moe_shapes import ShapeOptions, plan_shapes
 from collbench.plans.rounds import Planner, Round
 from collbench.plans.vary import Variation
@@ -24,6 +25,7 @@ from collbench.results.cases import MOE
 from collbench.results.errors import UsageError
 from collbench.results.journal import Run
 from collbench.results.moe_shape import FP8, KERNELS, OPTIONS, PATHS, ROUTINGS
+from collbench.results.records import Seat
 
 _DIMENSION = click.IntRange(1, 2**16)
 
@@ -56,7 +58,7 @@ _DIMENSION = click.IntRange(1, 2**16)
 @click.option("--seed", type=click.IntRange(min=0), help="For the routing.  [default: 0]")
 @click.option("--kernel", type=click.Choice(KERNELS), help="DeepEP's use.  [default: normal]")
 @click.option("--sms", type=COUNT, help="The SMs to communicate on.  [default: the library's choice]")
-@click.option("--path", type=click.Choice(PATHS), help="deepep-v2.  [default: hybrid between nodes]")
+@click.option("--path", type=click.Choice(PATHS), help="deepep-v2.  [default: hybrid]")
 @click.option("--hook", flag_value=True, default=None, help="deepep-v1, low-latency: receive through the hook.")
 @click.option("--qps", type=COUNT, help="DeepEP: RDMA queue pairs.")
 @click.option("--nvl-chunk", type=COUNT, help="deepep-v1, normal: tokens in an NVLink chunk.")
@@ -77,7 +79,8 @@ class Moe(Mission):
         self._given = given
 
     def probe(self) -> dict[str, Any]:
-        return {} if self._given["exchanges"] == ("alltoall",) else catalog.probe()
+        exchanges = self._given["exchanges"] or catalog.EXCHANGES
+        return probe_libraries(exchanges, options.job_options(self._given).setup_seconds)
 
     def settle(self, world: int, backend: Backend | None, installed: list[dict[str, Any]]) -> None:
         given = self._given
@@ -93,15 +96,15 @@ class Moe(Mission):
             ShapeOptions.of(given), len(self._groups[0]), bool(backend and backend.on_cpu), low_latency
         )
         if backend and installed:
-            # A library that one host lacks is missing.
-            everywhere = min(installed, key=len)
+            everywhere = on_every_host(installed)
             exchanges = given["exchanges"] or ()
             self._plan = MoePlan(shapes, exchanges, given["dtypes"], variation, given["mode"], backend.name, everywhere)
-            self._rounds({})
+            self._rounds([])
 
     def planner(self, run: Run, warn: Callable[[str], None]) -> Planner:
         run.info.placement = describe_placement(self._layout, run.info.seats, warn)
-        return self.in_turn(self._rounds({seat.rank: seat.host for seat in run.info.seats}))
+        return self.in_turn(self._rounds(run.info.seats))
 
-    def _rounds(self, hosts: Mapping[int, str | None]) -> list[Round]:
-        return self._plan.rounds(self._axis, self._groups, hosts)
+    def _rounds(self, seats: Sequence[Seat]) -> list[Round]:
+        hosts, cliques = {seat.rank: seat.host for seat in seats}, {seat.rank: seat.clique for seat in seats}
+        return self._plan.rounds(self._axis, self._groups, hosts, cliques)

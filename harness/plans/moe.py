@@ -14,6 +14,9 @@ from collbench.results.errors import UsageError
 from collbench.results.moe_shape import FP8, OPTIONS, MoeShape
 from collbench.results.ops import DTYPE_BYTES
 
+# The nodes and the cliques of a group, by position.
+Placement = tuple[tuple[str | None, ...], tuple[str | None, ...]]
+
 
 @dataclass(frozen=True)
 class MoePlan:
@@ -25,12 +28,14 @@ class MoePlan:
     library: str
     installed: dict[str, Any]
 
-    def rounds(self, label: str, groups: list[list[int]], hosts: Mapping[int, str | None]) -> list[Round]:
+    def rounds(
+        self, label: str, groups: list[list[int]], hosts: Mapping[int, str | None], cliques: Mapping[int, str | None]
+    ) -> list[Round]:
         names = self.exchanges or [
             name for name, kind in EXCHANGES.items() if not kind.absence(self.library, self.installed)
         ]
         self._require_an_owner(names)
-        placements = {tuple(hosts.get(rank) for rank in group) for group in groups}
+        placements = {(tuple(map(hosts.get, group)), tuple(map(cliques.get, group))) for group in groups}
         rounds: list[Round] = []
         for setting in self.variation.schedule() if self.variation else [None]:
             for name in names:
@@ -44,7 +49,7 @@ class MoePlan:
         return rounds
 
     def _case(
-        self, name: str, shape: MoeShape, dtype: str, setting: dict[str, str] | None, placements: set[Any]
+        self, name: str, shape: MoeShape, dtype: str, setting: dict[str, str] | None, placements: set[Placement]
     ) -> Case:
         kind = EXCHANGES[name]
         # An option of one backend leaves the others beside it as they are.
@@ -53,12 +58,12 @@ class MoePlan:
         varies = setting and not kind.lacks(next(iter(setting)))
         size = shape.tokens * shape.hidden * DTYPE_BYTES[dtype]
         case = Case(MOE, dtype, size, shape=recorded, setting=setting if varies else None, backend=name)
-        shape = MoeShape.of(case)
-        refusals = (kind.refusal(self._situation(case, nodes)) for nodes in placements)
-        refused = next(filter(None, refusals), None)
-        ranks = len(next(iter(placements)))
-        own_bytes = _memory_bytes(shape, ranks, kind.decode_only)
-        return replace(case, refused=refused and f"{name}: {refused}", own_bytes=own_bytes)
+        situations = [self._situation(case, *placement) for placement in placements]
+        if refused := next(filter(None, map(kind.refusal, situations)), None):
+            return replace(case, refused=f"{name}: {refused}")
+        scores_bytes = 8 * shape.tokens * shape.experts  # of the routing
+        own_bytes = max(map(kind.memory_bytes, situations)) + scores_bytes
+        return replace(case, own_bytes=own_bytes, nic_gb_per_s=self.installed.get("nic_gb_per_s"))
 
     def _rounds_of(self, name: str, round_: Round) -> Iterator[Round]:
         kind, ranks = EXCHANGES[name], len(round_.groups[0])
@@ -76,9 +81,9 @@ class MoePlan:
         varied = {key: value for key, value in (case.setting or {}).items() if key not in OPTIONS}
         return varied | EXCHANGES[case.backend or ""].settings(self._situation(case, [None] * ranks))
 
-    def _situation(self, case: Case, nodes: Sequence[str | None]) -> Situation:
+    def _situation(self, case: Case, nodes: Sequence[str | None], cliques: Sequence[str | None] = ()) -> Situation:
         fp8, varied = case.dtype == FP8, case.setting or {}
-        return Situation(MoeShape.of(case), fp8, self.mode, self.library, nodes, self.installed, varied)
+        return Situation(MoeShape.of(case), fp8, self.mode, self.library, nodes, self.installed, varied, cliques)
 
     def _require_an_owner(self, names: Sequence[str]) -> None:
         chosen = [name for name, value in self.shapes[0].recorded().items() if value != getattr(MoeShape, name, None)]
@@ -94,11 +99,3 @@ class MoePlan:
         runnable = {(case.dtype, case.size_bytes) for case in cases if not case.refused}
         if not runnable or (len(names) == 1 and len(runnable) < len(self.dtypes) * len(self.shapes)):
             raise UsageError("; ".join(list(reasons)[: len(names)]))
-
-
-def _memory_bytes(shape: MoeShape, ranks: int, decode_only: bool) -> int:
-    """Roughly: rows sent, received, returned and kept for the check, and the routing's scores."""
-    rows = shape.tokens * (max(shape.slots, ranks) if shape.low_latency else min(shape.topk, ranks))
-    if decode_only:  # room for the most that could come
-        rows = shape.tokens * min(shape.slots, ranks * shape.topk)
-    return 6 * rows * shape.token_bytes(fp8=False) + 8 * shape.tokens * shape.experts

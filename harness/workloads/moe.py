@@ -36,7 +36,9 @@ class Layer:
         slots = to_slots(_gathered(own, shape, comm), shape)
         kind = EXCHANGES[case.backend or ""].load().suited_to(shape)
         self.tokens = Tokens(shape, slots, comm.position, kind.per_expert, comm.device.torch_device)
-        self.exchange = exchange = kind(comm, shape, self.tokens.batch(len(own), self.fp8))
+        batch = self.tokens.batch(len(own), self.fp8)
+        with kind.naming_limits():
+            self.exchange = exchange = kind(comm, shape, batch)
         self.traffic = count_traffic(
             slots, exchange.local_experts, comm.nodes(), exchange.per_expert, exchange.relay_domain
         )
@@ -44,12 +46,15 @@ class Layer:
 
     def check(self, combining: bool) -> Mismatch | None:
         self.make_way_for("dispatch")
-        delivery = self.exchange.delivery(self.dispatch(keep=True))
+        with self.exchange.naming_limits():
+            delivery = self.exchange.delivery(self.dispatch(keep=True))
         if combining or self.exchange.paired:
             self._outputs = self.tokens.expert_outputs(delivery)
         if not combining:
             return self.tokens.check_delivery(delivery)
-        return self.tokens.check_combined(self.exchange.batch, self.combine())
+        with self.exchange.naming_limits():
+            combined = self.combine()
+        return self.tokens.check_combined(self.exchange.batch, combined)
 
     def make_way_for(self, part: str) -> None:
         """Untimed: where dispatch and combine must take turns, the other's call that is due first."""
