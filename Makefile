@@ -5,8 +5,12 @@ MODULES := $(sort $(shell find harness launchers backends results -type f -not -
 # The strict editable install links each file, so a new or removed file needs a new install.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(MODULES) | cksum))
 PIP_EDITABLE := $(BIN)/pip install -qq torch==2.13.0 --config-settings editable_mode=strict --editable
+CUDA_TORCH := 2.14.1
+CUDA_VENV := .venv-torch-$(CUDA_TORCH)
+# The Python that is already there, with collbench, and any wheels in the folder WHEELS, laid over it.
+SITE_PYTHON = PYTHONPATH=$(CURDIR)/build/site$${PYTHONPATH:+:$$PYTHONPATH} $(PYTHON)
 
-.PHONY: run demo test test-gpu test-npu lint install
+.PHONY: run demo test test-gpu test-npu prove-gpu rehearse-gpu check-torch cuda-torch lint install site
 
 run: install
 	$(BIN)/collbench run $(ARGS)
@@ -23,11 +27,32 @@ lint: install $(VENV)/dev
 	$(BIN)/mypy -p collbench
 	$(BIN)/lint-imports
 
-# Uses the Python that is already there, and no network.
-test-gpu test-npu: test-%:
+test-gpu test-npu: test-%: site
+	$(SITE_PYTHON) -m pytest tests/test_$*.py --require-hardware $(ARGS)
+
+prove-gpu: site
+	$(SITE_PYTHON) tests/prove_gpu.py $(ARGS)
+
+rehearse-gpu: install $(VENV)/dev
+	$(BIN)/python tests/prove_gpu.py --rehearse $(ARGS)
+
+# Needs no network.
+site:
 	rm -rf build/site build/lib
-	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target build/site .
-	PYTHONPATH=$(CURDIR)/build/site:$$PYTHONPATH $(PYTHON) -m pytest -m $* --require-hardware $(ARGS)
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --no-build-isolation --target build/site . \
+		$(if $(WHEELS),$(WHEELS)/*.whl)
+
+check-torch: cuda-torch
+	rm -rf build/lib
+	$(CUDA_VENV)/bin/pip install -qq --no-compile . hypothesis psutil pytest
+	$(CUDA_VENV)/bin/python -m pytest tests/check_torch.py $(ARGS)
+
+cuda-torch: $(CUDA_VENV)/before-collbench.txt
+
+$(CUDA_VENV)/before-collbench.txt:
+	$(PYTHON) -m venv --clear $(CUDA_VENV)
+	$(CUDA_VENV)/bin/pip install -qq --no-compile torch==$(CUDA_TORCH)
+	$(CUDA_VENV)/bin/pip freeze > $@
 
 install: $(INSTALLED) build/linked
 

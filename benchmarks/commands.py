@@ -1,6 +1,8 @@
 """Times a command from its start to its exit."""
 
 import json
+import os
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -8,7 +10,7 @@ import time
 
 import click
 
-COLLBENCH = [sys.executable, "-m", "collbench"]
+COLLBENCH = shlex.split(os.environ.get("COLLBENCH_COMMAND", "")) or [sys.executable, "-m", "collbench"]
 
 
 def timed(*command, **options):
@@ -16,7 +18,8 @@ def timed(*command, **options):
     began = time.perf_counter()
     done = subprocess.run(list(map(str, command)), capture_output=True, text=True, **options)
     if done.returncode:
-        raise click.ClickException(f"{' '.join(map(str, command))} failed:\n{done.stderr[-2000:]}")
+        said = "" if done.stdout.startswith("{") else done.stdout[-2000:]  # nccl-tests prints its errors there
+        raise click.ClickException(f"{' '.join(map(str, command))} failed:\n{said}{done.stderr[-2000:]}")
     return time.perf_counter() - began, done.stdout
 
 

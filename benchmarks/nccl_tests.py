@@ -1,6 +1,6 @@
 """Wall time, figures and spread between launches, beside nccl-tests built with MPI. It needs GPUs.
 
-On one GPU, start MPS first and set NCCL_MULTI_RANK_GPU_ENABLE=1, so that both sides share it in the same way.
+On one GPU, start MPS first and set CUDA_MPS_PIPE_DIRECTORY. Both sides then share the GPU in the same way.
 """
 
 import shlex
@@ -10,6 +10,7 @@ from pathlib import Path
 
 import click
 from commands import timed, timed_rows
+from sharing import on_sockets, peer_variables
 
 OPS = ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "alltoall", "sendrecv")
 MIB = 2**20
@@ -41,11 +42,20 @@ def print_outliers(title, ours, theirs, sizes, agrees):
 @click.option("--peer", type=click.Path(path_type=Path), help="The folder that holds all_reduce_perf and the others.")
 @click.option("--mpirun", default="mpirun", show_default=True)
 @click.option("--ranks", default=2, show_default=True)
-@click.option("--largest", default="8G", show_default=True)
+@click.option("--largest", help="[default: 8G; 64M on sockets]")
+@click.option("--largest-repeated", help="Of the all_reduce that is launched again.  [default: 256M; 64M on sockets]")
 @click.option("--launches", default=6, show_default=True)
-def main(peer, mpirun, ranks, largest, launches):
+def main(peer, mpirun, ranks, largest, largest_repeated, launches):
     if not peer or not (peer / "all_reduce_perf").exists():
         raise click.ClickException("nccl-tests is absent: give the folder of its programs as --peer")
+
+    # This also reads collbench and torch from the disk before the clock starts.
+    _, (first,) = timed_rows(f"run --ranks {ranks} -b 1M -e 1M")
+    largest = largest or ("64M" if on_sockets(first) else "8G")
+    largest_repeated = largest_repeated or ("64M" if on_sockets(first) else "256M")
+    device = ["NCCL_TESTS_DEVICE=0"] if first["shared_device"] else []
+    starts = [["-n", 1, "env", *device, *peer_variables(first, rank)] for rank in range(ranks)]
+    print(f"{ranks} ranks on {'one GPU' if device else 'a GPU each'}, {first['transports']}, up to {largest}")
 
     def ours(ops, end):
         return collbench(f"run --ranks {ranks} --op {','.join(ops)} -b 8 -e {end}")
@@ -54,7 +64,8 @@ def main(peer, mpirun, ranks, largest, launches):
         total, figures = 0, {}
         for op in ops:
             program = [peer / f"{op}_perf", "-b", 8, "-e", end, "-f", 2, "-a", 3, *more]
-            seconds, log = timed(*shlex.split(mpirun), "-n", ranks, *program)
+            each_rank = [word for start in starts for word in (":", *start, *program)]
+            seconds, log = timed(*shlex.split(mpirun), *each_rank[1:])
             total, figures = total + seconds, figures | collbench(f"import - --op {op}", log)[1]
         return total, figures
 
@@ -64,7 +75,7 @@ def main(peer, mpirun, ranks, largest, launches):
         "Within 5% from 4 MiB", our_suite, their_suite, range(4 * MIB, 2**50), lambda a, b: abs(a / b - 1) <= 0.05
     )
 
-    pairs = [(ours(OPS[:1], "256M"), theirs(OPS[:1], "256M")) for _ in range(launches)]
+    pairs = [(ours(OPS[:1], largest_repeated), theirs(OPS[:1], largest_repeated)) for _ in range(launches)]
     our_launches, their_launches = zip(*pairs, strict=True)
     our_seconds, their_seconds = (
         statistics.median(each[0] for each in side) for side in (our_launches, their_launches)

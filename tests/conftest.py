@@ -12,9 +12,19 @@ HARDWARE = {"gpu": ("an NVIDIA GPU", "nvidia[0-9]*"), "npu": ("an Ascend NPU", "
 
 def pytest_addoption(parser):
     parser.addoption("--require-hardware", action="store_true", help="Fail the tests whose hardware is absent.")
+    parser.addoption("--rehearse", action="store_true", help="Run the GPU tests on the stand-in.")
+    parser.addoption("--nccl-tests", type=_absolute, help="The folder of nccl-tests' programs, built with MPI.")
+    parser.addoption("--mpirun", default="mpirun", help="The command that starts them.")
+    parser.addoption("--deepep-test", type=_absolute, help="tests/elastic/test_ep.py of the installed DeepEP.")
+
+
+def _absolute(text):
+    return Path(text).absolute()
 
 
 def pytest_runtest_setup(item):
+    if item.config.option.rehearse and item.get_closest_marker("gpu"):
+        return
     for marker, (what, device) in HARDWARE.items():
         if item.get_closest_marker(marker) and not any(Path("/dev").glob(device)):
             (pytest.fail if item.config.option.require_hardware else pytest.skip)(f"needs {what}")

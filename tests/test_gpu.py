@@ -1,81 +1,325 @@
-"""On a real GPU. With only one, two ranks share it."""
+"""On a real GPU, the most important first. With only one, the ranks share it. `make prove-gpu` reports on these.
 
+Only child processes touch the GPU, so that a deadline can end any check.
+"""
+
+import asyncio
+import json
+import os
+import shlex
+import shutil
 import signal
+import sys
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 
+from collbench.launchers.mps import MpsDaemon
 from collbench.results.ops import PLAIN_OPS
-from support.commands import Launch, collbench, the_run
+from support.commands import CHECKOUT, Launch, collbench, plain_ranks, the_run
+from support.mps import mps_control
+from support.simulated_peers import simulated_peers
 
 pytestmark = pytest.mark.gpu
 
-
-@pytest.mark.parametrize("mode", ["pipelined", "isolated", "graph"])
-def test_every_op_runs_on_nccl(mode):
-    rows = collbench(f"run --ranks 2 --op all -b 1K -e 16M -f 128 --mode {mode} --json").rows
-    assert {row["op"] for row in rows} == set(PLAIN_OPS)
-    for row in rows:
-        assert (row["backend"], row["status"], row["timing"]) == ("nccl", "ok", "gated"), row
-        assert row["sms"] >= 1
-        assert row["transports"]
+# Short, so that collbench names a hang before the check's deadline ends it.
+TIMEOUTS = "--timeout 10 --setup-timeout 25"
+SLOW_SWEEP = "run --ranks 2 -e 1K --precision 0.0001"
 
 
-def test_every_dtype_and_redop_is_right_or_skipped():
-    rows = collbench("run --ranks 2 --dtype all --redop all -b 1M -e 1M --budget 0.01 --json").rows
-    assert all(row["status"] == "ok" or "float8" in row["dtype"] or row["redop"] == "avg" for row in rows)
+class Machine:
+    """Starts a check's commands, on the GPU or on its stand-in."""
+
+    def __init__(self, rehearsal):
+        self.rehearsal = rehearsal
+        self.launches = []
+
+    def program(self, *patches):
+        if self.rehearsal:
+            patches = ("rehearsal", *patches)
+        imports = [*(f"support.{name}" for name in patches), "collbench.__main__"]
+        return [sys.executable, *(["-c", f"import {', '.join(imports)}"] if patches else ["-m", "collbench"])]
+
+    def arguments(self, arguments):
+        """With the defaults first, so that a check's own options win."""
+        command, _, options = arguments.partition(" ")
+        return f"{command} {'' if self.rehearsal else TIMEOUTS} --json {options}"
+
+    def size(self, real, rehearsed):
+        """The stand-in moves its data on the CPU."""
+        return rehearsed if self.rehearsal else real
+
+    def start(self, arguments, patches=(), **env):
+        self.launches.append(Launch(self.arguments(arguments), self.program(*patches), env))
+        return self.launches[-1]
+
+    def run(self, arguments, expect=0, **options):
+        return finished(self.start(arguments, **options), expect)
+
+    def start_as_hosts(self, hosts, ranks_on_each, arguments, mps):
+        """Ranks on one GPU that collbench and NCCL both take for several hosts."""
+
+        def env(rank):
+            host = f"posed{rank // ranks_on_each}"
+            place = {"SLURMD_NODENAME": host, "NCCL_HOSTID": host, "LOCAL_RANK": rank % ranks_on_each}
+            # No host knows of the others' ranks on its GPU, and all of their kernels must fit at once.
+            return place | mps | {"NCCL_IB_DISABLE": 1, "NCCL_NET": "Socket", "NCCL_MAX_CTAS": 4}
+
+        arguments = self.arguments(f"{arguments} --share-device")
+        # DeepEP between hosts needs RDMA.
+        program = self.program("without_deepep")
+        self.launches += (ranks := plain_ranks(hosts * ranks_on_each, arguments, program=program, env=env))
+        return ranks
+
+    def benchmark(self, script, arguments, env):
+        env = env | {"COLLBENCH_COMMAND": shlex.join(self.program())}
+        self.launches.append(Launch(arguments, [sys.executable, "-u", CHECKOUT / "benchmarks" / script], env))
+        return finished(self.launches[-1]).stdout
 
 
-@pytest.mark.parametrize("ctas", [1, 2])
-def test_sms_follow_max_ctas(ctas):
-    (row,) = collbench("run --ranks 2 -b 64M -e 64M --json", env={"NCCL_MAX_CTAS": ctas}).rows
-    assert row["sms"] == ctas
-    assert row["channels"] in (ctas, None)
+def finished(launch, expect=0):
+    launch.finish(expect, seconds=900)
+    assert "Traceback" not in launch.stderr, launch.stderr
+    return launch
 
 
-def test_what_nccl_did_is_recorded():
-    run = collbench("run --ranks 2 -b 1M -e 1M --debug --json")
-    assert run.rows[0]["algorithm"]
+@cache
+def visible_gpus(rehearsal):
+    if rehearsal:
+        return ["0"]
+    count = Launch("", [sys.executable, "-c", "import torch; print(torch.cuda.device_count())"]).finish().json
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return (listed.split(",") if listed else list(map(str, range(count))))[:count]
+
+
+@pytest.fixture
+def gpu(request, monkeypatch, tmp_path_factory):
+    """Prints each command with its figures, and leaves no process behind."""
+    machine = Machine(request.config.option.rehearse)
+    if machine.rehearsal:
+        monkeypatch.setenv("PATH", str(mps_control(tmp_path_factory.mktemp("bin"))), prepend=os.pathsep)
+        monkeypatch.setenv("SIMULATED_GPUS", "1")
+        monkeypatch.setenv("SIMULATED_DEEPEP", "2.1.0")
+    yield machine
+    for launch in machine.launches:
+        launch.kill()
+    for launch in machine.launches:
+        # Progress is of interest only where the command did not end well.
+        said = [line for line in launch.stderr.splitlines() if not line.startswith("[") or launch.process.poll()]
+        if said or launch is machine.launches[0]:
+            print(f"$ {shlex.join(launch.process.args)}", *said[-40:], sep="\n")
+        if not launch.stdout.startswith("{"):
+            print(launch.stdout, end="")
+    for folder in sorted(Path().glob("*/*/run.json")):
+        shown = collbench(f"show {folder.parent}", None)
+        print(shown.stdout + shown.stderr)
+
+
+@pytest.fixture
+def one_gpu(gpu, monkeypatch):
+    """The last of several, which MPS gives another number."""
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible_gpus(gpu.rehearsal)[-1])
+
+
+@pytest.fixture
+def mps(gpu):
+    """The variables of one MPS daemon for several commands; none where MPS is absent, or the site runs its own."""
+    daemon = MpsDaemon()
+    if folder := asyncio.run(daemon.start()):
+        numbers = ",".join(map(str, range(len(os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")))))
+        yield {"CUDA_MPS_PIPE_DIRECTORY": folder, "CUDA_VISIBLE_DEVICES": numbers}
+    else:
+        yield {}
+    for launch in gpu.launches:
+        launch.kill()
+    asyncio.run(daemon.stop())
+
+
+@pytest.fixture
+def peers(gpu, request, tmp_path_factory):
+    """Gives the value of an option that names a peer."""
+
+    def peer(option, stand_in):
+        if gpu.rehearsal:
+            return simulated_peers(tmp_path_factory.mktemp("peers")) / stand_in
+        return request.config.getoption(option) or pytest.skip(f"no peer was given as {option}")
+
+    return peer
+
+
+@pytest.fixture
+def peer_variables(gpu, request):
+    """Called once a peer is known to be there."""
+
+    def variables():
+        if len(visible_gpus(gpu.rehearsal)) > 1:
+            return {}
+        if not (found := request.getfixturevalue("mps")) and "CUDA_MPS_PIPE_DIRECTORY" not in os.environ:
+            pytest.skip("on one GPU a peer needs MPS, and nvidia-cuda-mps-control is absent or did not start")
+        return found
+
+    return variables
+
+
+def assert_ok(rows):
+    assert rows
+    assert not [(row["op"], row["size_bytes"], row["status"], row["reason"]) for row in rows if row["status"] != "ok"]
+
+
+def need_deepep(gpu):
+    if not gpu.rehearsal and not find_spec("deep_ep"):
+        pytest.skip("deep_ep is not installed")
+
+
+def test_run_on_nccl(gpu):
+    run = gpu.run(f"run -b 8 -e {gpu.size('128M', '32K')} -f 16 --debug")
+    assert_ok(run.rows)
+    for row in run.rows:
+        assert (row["backend"], row["timing"]) == ("nccl", "gated")
+        assert row["time_us"] > 0 and row["sms"] >= 1
+        assert row["algorithm"] and row["transports"]
     (host,) = run.json["hosts"].values()
     assert f"NCCL version {host['versions']['nccl']}" in (the_run() / "debug" / "rank0-nccl.log").read_text()
     assert list(the_run().glob("debug/*topo*.xml"))
 
 
-def test_sizes_past_2_gib_and_past_memory():
-    fits, too_large = collbench("run --ranks 2 -b 3G -e 3T -f 1024 --json").rows
+def test_moe_on_nccl(gpu):
+    shape = gpu.size("--tokens 128", "--tokens 4 --hidden 2048 --experts 4 --topk 2 --budget 0.01")
+    rows = gpu.run(f"moe --ranks 2 --backend alltoall {shape} --dtype all --overlap").rows
+    assert_ok(rows)
+    assert all(row["sms"] and row["gemm_us"] and row["kernel_us"] for row in rows)
+
+
+def test_doctor_finds_the_gpu_and_no_fault(gpu):
+    (report,) = gpu.run("doctor", patches=["nvml_recorder"]).json["hosts"].values()
+    print(*(f"{check['name']}: {check['status']}: {check['detail']}" for check in report["checks"]), sep="\n")
+    answers = [json.loads(line) for line in Path("nvml.jsonl").read_text().splitlines()]
+    assert any(each["call"] == "nvmlDeviceGetName" and "value" in each for each in answers)
+    assert {check["name"]: check["status"] for check in report["checks"]}["GPU driver"] == "ok"
+
+
+@pytest.mark.parametrize("mode", ["pipelined", "isolated", "graph"])
+def test_every_op_runs_on_nccl(gpu, mode):
+    rows = gpu.run(f"run --ranks 2 --op all -b 1K -e {gpu.size('16M', '1K')} -f 128 --budget 0.1 --mode {mode}").rows
+    assert {row["op"] for row in rows} == set(PLAIN_OPS)
+    assert_ok(rows)
+    for row in rows:
+        assert (row["backend"], row["timing"]) == ("nccl", "gated"), row["op"]
+        assert row["sms"] >= 1, row["op"]
+        assert row["transports"], row["op"]
+
+
+def test_concurrent_groups(gpu):
+    sizes = f"-b 1K -e {gpu.size('16M', '128K')} -f 128 --budget 0.1"
+    rows = gpu.run(f"run --ranks 4 --share-device --tp 2 --group tp,dp --op all_reduce,alltoall {sizes}").rows
+    assert_ok(rows)
+    assert {tuple(row["ranks"]) for row in rows} == {(0, 1), (2, 3), (0, 2), (1, 3)}
+    assert {row["concurrent_groups"] for row in rows} == {2}
+
+
+@pytest.mark.deadline(90)
+def test_an_audit_of_ranks_that_pose_as_hosts(gpu, one_gpu, mps):
+    first, *others = gpu.start_as_hosts(4, 2, f"audit --size {gpu.size('4M', '256K')}", mps)
+    verdict = finished(first, None).json
+    assert {finished(rank, None).code for rank in others} == {first.code}
+    rows = collbench(f"show {the_run()} --json").rows
+    assert_ok(rows)
+    assert {len(set(row["hosts"])) for row in rows} == {1, 2, 4}
+    assert all("NET/Socket" in row["transports"] for row in rows if len(set(row["hosts"])) > 1)
+    # A shared GPU is no evidence about a link, for or against.
+    assert not [finding for finding in verdict["findings"] if finding["severity"] == "fault"]
+    assert (verdict["verdict"], first.code) == ("inconclusive", 3)
+
+
+@pytest.mark.parametrize(("blow", "status"), [("SIGKILL", "failed"), ("SIGSTOP", "timeout")])
+def test_the_run_names_a_lost_worker_and_goes_on(gpu, blow, status):
+    run = gpu.start(f"{SLOW_SWEEP} --timeout 5 --debug")
+    run.await_text("[2/")
+    run.worker(1).send_signal(signal.Signals[blow])
+    (bad,) = (row for row in finished(run, 1).rows if row["status"] != "ok")
+    assert (bad["status"], bad["suspects"]) == (status, [1])
+    assert run.rows[-1]["status"] == "ok"
+
+
+def test_a_command_killed_under_mps_leaves_nothing(gpu, one_gpu, tmp_path_factory):
+    if not shutil.which("nvidia-cuda-mps-control") or "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
+        pytest.skip("collbench starts no MPS here: nvidia-cuda-mps-control is absent, or the site runs its own")
+    # Not in the test's folder, whose path is too long for MPS's sockets.
+    scratch = tmp_path_factory.mktemp("mps")
+    run = gpu.start(f"{SLOW_SWEEP} --out killed", TMPDIR=scratch)
+    run.await_text("[2/")
+    assert list(scratch.glob("*/control"))
+    run.process.kill()
+    finished(run, -signal.SIGKILL)
+    assert not list(scratch.glob("collbench-*"))
+    assert len(collbench(f"show {the_run('killed')} --json").rows) >= 2
+    (row,) = gpu.run("run -b 1K -e 1K").rows
+    assert (row["status"], row["shared_device"]) == ("ok", True)
+
+
+@pytest.mark.deadline(90)
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        "--backend deepep-v2 --ranks 2 --sms 16",
+        "--backend deepep-v2 --ranks 2 --sms 16 --kernel low-latency",
+        "--backend deepep-v1 --ranks 2",
+        "--backend deepep-v1 --ranks 1 --kernel low-latency",
+    ],
+)
+def test_deepep(gpu, arguments):
+    need_deepep(gpu)
+    shape = gpu.size("--tokens 128", "--tokens 4 --hidden 2048 --budget 0.01")
+    run = gpu.run(f"moe {arguments} {shape} --experts 32 --dtype all --setup-timeout 60", None, EP_DISABLE_GIN=1)
+    if run.code == 2 and " has no " in run.stderr and "Buffer" in run.stderr:
+        pytest.skip(run.stderr.strip())
+    assert_ok(finished(run).rows)
+    assert all(row["sms"] and row["kernel_us"] <= row["time_us"] * 1.1 for row in run.rows)
+
+
+def test_sms_follow_max_ctas(gpu):
+    size = gpu.size("64M", "64K")
+    rows = gpu.run(f"run --ranks 2 -b {size} -e {size} --vary NCCL_MAX_CTAS=1,2").rows
+    assert_ok(rows)
+    assert {row["sms"] for row in rows} == {1, 2}
+    for row in rows:
+        assert row["sms"] == int(row["setting"]["NCCL_MAX_CTAS"])
+        assert row["channels"] in (row["sms"], None)
+
+
+@pytest.mark.deadline(180)
+def test_beside_nccl_tests(gpu, peers, peer_variables):
+    """The figures are for the report: no speed fails a test."""
+    arguments = f"--peer {peers('--nccl-tests', '')} --mpirun '{peers('--mpirun', 'mpirun')}'"
+    arguments += gpu.size(" --launches 3", " --launches 2 --largest 64 --largest-repeated 64")
+    assert "of graph mode" in gpu.benchmark("nccl_tests.py", arguments, peer_variables())
+
+
+@pytest.mark.deadline(150)
+def test_beside_deepeps_own_test(gpu, peers, peer_variables):
+    arguments = f"--peer {peers('--deepep-test', 'test_ep.py')} --ranks 2 --sms 8,16 --tokens {gpu.size(1024, 4)}"
+    figures = gpu.benchmark("deepep.py", arguments, peer_variables() | {"EP_DISABLE_GIN": 1})
+    assert "us against" in figures
+    assert "not measured" not in figures
+
+
+@pytest.mark.deadline(90)
+def test_sizes_past_2_gib_and_past_memory(gpu):
+    fits, too_large = gpu.run(f"run --ranks 2 -e 3T {gpu.size('-b 3G -f 1024', '-b 3K -f 1073741824')}").rows
     assert (fits["status"], too_large["status"]) == ("ok", "skipped")
 
 
-def test_the_run_goes_on_after_a_worker_is_killed():
-    run = Launch("run --ranks 2 -e 1M --precision 0.0001 --json")
-    run.await_text("[2/")
-    run.worker(1).send_signal(signal.SIGKILL)
-    (bad,) = (row for row in run.finish(1).rows if row["status"] != "ok")
-    assert bad["suspects"] == [1]
-
-
-def test_moe_on_alltoall():
-    rows = collbench("moe --ranks 2 --backend alltoall --tokens 128 --dtype all --overlap --json").rows
-    assert all(row["status"] == "ok" and row["sms"] and row["gemm_us"] for row in rows), rows
-
-
-@pytest.mark.parametrize(
-    ("classes", "arguments"),
-    [
-        ({"Buffer"}, "--backend deepep-v1 --ranks 2"),
-        ({"Buffer"}, "--backend deepep-v1 --ranks 1 --kernel low-latency"),
-        ({"ElasticBuffer", "EPBuffer"}, "--backend deepep-v2 --ranks 2 --sms 16"),
-        ({"ElasticBuffer", "EPBuffer"}, "--backend deepep-v2 --ranks 2 --sms 16 --kernel low-latency"),
-    ],
-)
-def test_deepep(classes, arguments):
-    if classes.isdisjoint(dir(pytest.importorskip("deep_ep"))):
-        pytest.skip(f"needs a deep_ep with {classes}")
-    rows = collbench(f"moe {arguments} --tokens 128 --experts 32 --dtype all --json", env={"EP_DISABLE_GIN": 1}).rows
-    assert all(row["status"] == "ok" and row["sms"] and row["kernel_us"] <= row["time_us"] * 1.1 for row in rows), rows
+def test_every_dtype_and_redop_is_right_or_skipped(gpu):
+    cases = gpu.size("--dtype all -b 1M -e 1M", "--dtype bfloat16,int8 -b 1K -e 1K")  # gloo has no FP8
+    rows = gpu.run(f"run --ranks 2 --redop all {cases} --budget 0.01").rows
+    assert_ok([row for row in rows if "float8" not in row["dtype"] and row["redop"] != "avg"])
 
 
 @pytest.mark.parametrize("setting", ["NCCL_ALGO=Ring,Tree,PAT", "sms=1,2", "buffers=plain,registered,symmetric"])
-def test_a_varied_setting_runs_or_is_skipped(setting):
-    statuses = [row["status"] for row in collbench(f"run --ranks 2 -b 16M -e 16M --vary {setting} --json").rows]
+def test_a_varied_setting_runs_or_is_skipped(gpu, setting):
+    size = gpu.size("16M", "16K")
+    statuses = [row["status"] for row in gpu.run(f"run --ranks 2 -b {size} -e {size} --vary {setting}").rows]
     assert statuses[0] == "ok"
     assert set(statuses) <= {"ok", "skipped"}
