@@ -77,6 +77,9 @@ def test_a_gpus_nic_rate_is_that_of_its_rails(tmp_path, monkeypatch):
         return nic_rate_of_a_gpu(server.root)
 
     assert rate(gpu_server(tmp_path / "roce", layer="Ethernet")) == 50
+    with monkeypatch.context() as patch:
+        patch.setenv("NCCL_IB_HCA", "=mlx5_3")
+        assert rate(gpu_server(tmp_path / "own")) == 50
     # mlx5_0 is for management. Then each switch has two GPUs and eight 100 Gbit NICs, as with EFA.
     server = Server(tmp_path / "many")
     server.add_nic(server.function(None), gbit=25, model="0x1017")

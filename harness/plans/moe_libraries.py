@@ -8,9 +8,7 @@ from typing import Any
 
 from collbench.backends.exchanges import deepep_probe
 from collbench.backends.exchanges.catalog import EXCHANGES, Probe
-from collbench.hosts.gpus import nvidia_driver
-from collbench.hosts.host import Host
-from collbench.hosts.system import System
+from collbench.hosts.near_nics import near_nics
 from collbench.launchers.processes import in_child
 from collbench.results.errors import CollbenchError
 
@@ -36,12 +34,14 @@ def on_every_host(probes: list[dict[str, Any]]) -> dict[str, Any]:
 
 
 def nic_rate_of_a_gpu(root: Path) -> float | None:
-    """In GB/s, for the best served GPU. A NIC is divided among the GPUs that use it."""
-    system = System(root)
-    with nvidia_driver(system) as driver:
-        rails = list(Host(system, driver).rails_of.values())
-    users = Counter(port for ports in rails for port in ports)
-    return max((sum((port.rate_gbit or 0) / 8 / users[port] for port in ports) for ports in rails), default=0) or None
+    """In GB/s: the best served GPU's share of its NICs, and at least one NIC, since each rank may name its own."""
+    by_gpu = [
+        {(nic["name"], nic["port"]): (nic["rate_gbit"] or 0) / 8 for nic in gpu["nics"]}
+        for gpu in near_nics(root).values()
+    ]
+    users = Counter(port for rates in by_gpu for port in rates)
+    shares = [sum(rate / users[port] for port, rate in rates.items()) for rates in by_gpu]
+    return max([*shares, *(rate for rates in by_gpu for rate in rates.values())], default=0) or None
 
 
 def _run_apart(probe: Probe, seconds: float) -> dict[str, Any]:
