@@ -1,5 +1,6 @@
 """The runner of `make prove-gpu`, on checks that need no GPU."""
 
+import json
 import re
 import sys
 from pathlib import Path
@@ -95,3 +96,17 @@ def test_what_is_missing_is_named():
     missing = prove_gpu.missing_packages({"torch": "2.11.0", "click": "8.1"})
     assert {"ClusterShell", "msgspec", "psutil"} <= set(missing)
     assert not {"torch", "click", "plotly"} & set(missing)
+
+
+def test_nvmls_structures_are_recorded():
+    calls = """
+import ctypes, pynvml
+pynvml.nvmlDeviceGetPciInfo = lambda handle: pynvml.nvmlPciInfo_t(bus=6)
+pynvml.nvmlDeviceGetGpuFabricInfoV = lambda handle, reference: setattr(reference._obj, "cliqueId", 7)
+import support.nvml_recorder
+pynvml.nvmlDeviceGetPciInfo(pynvml.c_nvmlDevice_t())
+pynvml.nvmlDeviceGetGpuFabricInfoV(pynvml.c_nvmlDevice_t(), ctypes.byref(pynvml.c_nvmlGpuFabricInfoV_t()))
+"""
+    Launch("", [sys.executable, "-c", calls]).finish()
+    place, fabric = map(json.loads, Path("nvml.jsonl").read_text().splitlines())
+    assert (place["arguments"], place["value"]["bus"], fabric["arguments"][1]["cliqueId"]) == (["handle"], 6, 7)

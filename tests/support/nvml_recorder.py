@@ -22,9 +22,9 @@ def plain(value):
 
 
 def recording(name, function):
-    def call(*arguments):
+    def call(*arguments, **options):
         try:
-            value = function(*arguments)
+            value = function(*arguments, **options)
             answer = {"type": type(value).__name__, "value": plain(value)}
             return value
         except Exception as error:

@@ -1,8 +1,13 @@
 """The stand-ins on which the GPU checks are rehearsed. Installed by importing it."""
 
+import types
+
 import pynvml
 
 import support.simulated_deepep  # noqa: F401
 
-# The recording holds only the answer for a GPU that is not there.
+# The recording has a handle only for a GPU that is not there, and holds a structure as a dict.
 pynvml.nvmlDeviceGetHandleByIndex = str
+pynvml.nvmlDeviceGetPciInfo = lambda handle, recorded=pynvml.nvmlDeviceGetPciInfo: types.SimpleNamespace(
+    **recorded(handle)
+)
