@@ -12,6 +12,7 @@ from collbench.results.records import Status
 
 # A dying worker's peers often report their broken connections before its death is known.
 _SETTLE_SECONDS = 0.5
+_MOST_WARNINGS = 2  # both ends of a link
 
 
 @dataclass
@@ -47,12 +48,16 @@ async def perform(hub: Hub, tasks: Mapping[int, Message], timeout_seconds: float
             await asyncio.sleep(0)  # let `note` see the ranks that the poll gave up
             remaining = timeout_seconds - min(state.get("idle_seconds", 0) for state in states.values())
             if remaining <= 0 and not changed.is_set():
-                raise _hang(hub, {rank: states[rank] for rank in sorted(waiting)}, timeout_seconds)
+                hang = _hang(hub, {rank: states[rank] for rank in sorted(waiting)}, timeout_seconds)
+                raise _with_warnings(hub, hang, await hub.poll(sorted(tasks), {"do": "read_log"}))
         if waiting and all("error" in trouble for trouble in troubles.values()):
             changed.clear()
             await _happens(changed, _SETTLE_SECONDS)
         if troubles:
-            raise _failure(hub, troubles, sorted(waiting | troubles.keys()))
+            # First, since a host that this finds gone is the cause of its peers' errors.
+            logs = await hub.poll(sorted(tasks), {"do": "read_log"})
+            await asyncio.sleep(0)
+            raise _with_warnings(hub, _failure(hub, troubles, sorted(waiting | troubles.keys())), logs)
         return [answer.result()["value"] for answer in answers.values()]
     finally:
         for answer in answers.values():
@@ -64,6 +69,16 @@ async def _happens(event: asyncio.Event, seconds: float) -> bool:
         return event.is_set() or await asyncio.wait_for(event.wait(), seconds)
     except asyncio.TimeoutError:
         return False
+
+
+def _with_warnings(hub: Hub, fault: Fault, logs: dict[int, Message]) -> Fault:
+    unsaid = {rank: text for rank, log in logs.items() if (text := log.get("warning")) and text not in fault.reason}
+    if fault.status != "skipped":
+        for rank in list(unsaid)[:_MOST_WARNINGS]:
+            fault.reason += f"; NCCL's last warning on {name_ranks([rank], hub.hosts)}: {unsaid.pop(rank)}"
+        if unsaid:
+            fault.reason += f"; NCCL also warned on {name_ranks(unsaid, hub.hosts)}"
+    return fault
 
 
 def _failure(hub: Hub, troubles: dict[int, Message], unfinished: list[int]) -> Fault:

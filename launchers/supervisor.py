@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from collections.abc import Callable
 from itertools import groupby, islice
 from pathlib import Path
 from typing import Any
@@ -14,11 +15,13 @@ from collbench.results.errors import CollbenchError
 from collbench.results.privacy import redact
 
 _MOST_DEBUG_LINES = 200_000
+_LOG_CHECK_SECONDS = 1.0
 
 
 class Supervisor:
-    def __init__(self, rank: int, serve: Serve) -> None:
-        self._rank, self._serve = rank, serve
+    def __init__(self, rank: int, serve: Serve, read_log: Callable[[Path], Message]) -> None:
+        """`read_log` finds the library's last `warning` in a worker's folder, and whether the library is `broken`."""
+        self._rank, self._serve, self._read_log = rank, serve, read_log
         self._folder: Scratch | None = None
         self._worker: Worker | None = None
         self._task: asyncio.Task[None] | None = None
@@ -76,17 +79,34 @@ class Supervisor:
                 self._task = asyncio.create_task(self._perform(request))
             case "probe":
                 self._answer(request, self._worker.state() if self._worker else {})
+            case "read_log":
+                self._answer(request, self._read_log(self._scratch))
             case "stop":
                 await self._kill_worker()
                 self._answer(request, {"files": self._take_files(request["keep_files"])})
             case "start_mps":
                 self._answer(request, {"folder": await self._mps.start()})
+            case "stop_mps":
+                await self._mps.stop()
+                self._answer(request, {})
 
     async def _perform(self, request: Message) -> None:
         task = request["task"]
         if "rank_0_host" in task:  # only this end knows the address at which it reaches rank 0
             task["rank_0_host"] = self._channel.peer_host
-        self._answer(request, await self._reply_to(task))
+        watch = asyncio.create_task(self._watch_log(request))
+        try:
+            self._answer(request, await self._reply_to(task))
+        finally:
+            watch.cancel()
+
+    async def _watch_log(self, request: Message) -> None:
+        """Answers for a worker that a network error has left waiting on its device."""
+        while True:
+            await asyncio.sleep(_LOG_CHECK_SECONDS)
+            if (found := self._read_log(self._scratch))["broken"]:
+                self._answer(request, {"error": found["warning"] or "a network error", "remote": True})
+                return
 
     async def _reply_to(self, task: Message) -> Message:
         try:

@@ -1,15 +1,18 @@
 """The parsers, on what a real GPU wrote."""
 
 import os
+import pwd
+import types
 
 import pynvml
 import pytest
 
-from collbench.backends.comms import nccl, nccl_log, nccl_settings
+from collbench.backends.comms import nccl, nccl_conf, nccl_log, nccl_settings
 from collbench.backends.comms.base import Setup
 from collbench.backends.comms.errors import cause
 from collbench.backends.devices import kernels, nvml
 from collbench.execution.advice import warnings_for
+from collbench.results.errors import Unsupported
 from collbench.results.records import Host
 from support.recorded_nvml import RECORDED, install_nvml
 from support.records import info, row
@@ -37,6 +40,61 @@ def test_transports():
     ports = "NCCL INFO NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_2:1/IB [RO]; OOB eth0:10.0.0.1<0>\n"
     assert connections(ports + line.replace("AWS Libfabric", "IB"))["nic"] == "mlx5_2"
     assert connections(line + line.replace("/GDRDMA", ""))["gpudirect_rdma"] is False
+
+
+@pytest.mark.parametrize(
+    ("listing", "device", "nic"),
+    [
+        ("NET/IB : Using [0]mlx5_0:1/IB/SHARP [1]mlx5_2:1/IB/SHARP [RO]", "IBext_v8/1", "mlx5_2"),
+        ("NET/IB : GPU Direct RDMA Enabled for HCA 8 'mlx5_0+mlx5_1'", "IB/8", "mlx5_0,mlx5_1"),
+        ("NET/IB : GPU Direct RDMA Enabled for HCA 1 'mlx5_4_dma'", "IB/1", "mlx5_4"),
+        ("NET/AWS Libfabric : GPU Direct RDMA Enabled for HCA 1 'rdmap79s0'", "AWS Libfabric/1", "rdmap79s0"),
+        ("NET/IB : Using [0]mlx5_0:1/IB [1]mlx5_2:1/IB [RO]", "Other/1", "Other/1"),
+    ],
+)
+def test_nics_get_their_real_names(listing, device, nic):
+    line = f"NCCL INFO Channel 00/0 : 0[0] -> 9[1] [send] via NET/{device}/GDRDMA"
+    assert connections(f"NCCL INFO {listing}\n{line}\n")["nic"] == nic
+
+
+def test_the_last_warning_is_the_one_that_tells_most(tmp_path):
+    def after(text):
+        with (tmp_path / nccl_log.LOG_FILE).open("a") as file:
+            file.write(text + "\n")
+        return tuple(nccl_log.trouble(tmp_path).values())
+
+    started = (RECORDED / "nccl_info_p2p_2.30.7.log").read_text()
+    assert "NCCL WARN" in started
+    assert after(started) == (None, False)
+    failed = "Call to ibv_modify_qp failed with 110 Connection timed out, on dev mlx5_0:1"
+    assert after(f"NCCL WARN {failed}\nNCCL WARN [Proxy Service 0] Failed to execute operation") == (failed, False)
+    closed = "socketProgress: Connection closed by remote peer localhost<47620>"
+    assert after((RECORDED / "error_peer_killed_2.28.9.txt").read_text().split(closed)[0] + closed) == (closed, False)
+    assert after("NCCL INFO proxy.cc:965 -> 6 [Progress Thread]\nNCCL WARN NET/IB : port error") == (closed, True)
+    assert after(started) == (None, False)
+
+
+@pytest.mark.parametrize(
+    ("version", "named", "winner"),
+    [
+        ((2, 21, 5), "/named", "account"),
+        ((2, 28, 9), "/named", "named"),
+        ((2, 28, 9), "", "account"),
+        (None, "", "home"),
+    ],
+)
+def test_nccls_files_are_those_that_its_version_reads(tmp_path, monkeypatch, version, named, winner):
+    monkeypatch.setattr(pwd, "getpwuid", lambda uid: types.SimpleNamespace(pw_dir="/account"))
+    for name in ("account/.nccl.conf", "home/.nccl.conf", "named", "etc/nccl.conf"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        who = name.split("/")[0]
+        (tmp_path / name).write_text(f"#C=1\nA={who}\nA=later\nB={who}\n{who}=1\n")
+    environment = {"HOME": "/home", "NCCL_CONF_FILE": named, "B": ""}
+    assert nccl_conf.with_conf_files(environment, version, tmp_path) == environment | {
+        "A": winner,
+        winner: "1",
+        "etc": "1",
+    }
 
 
 def test_tuning():
@@ -111,8 +169,36 @@ def test_without_nvml_nothing_is_guessed(monkeypatch):
 )
 def test_sharing_a_gpu_suits_the_loaded_version(tmp_path, version, mps, key):
     assert "CUDA_MPS_PIPE_DIRECTORY" not in os.environ
-    chosen = nccl_settings.settings(Setup(1, 0, "pipelined", False, True, True, mps, tmp_path), version)
+    chosen = nccl_settings.settings(Setup(1, 0, "pipelined", False, True, True, mps, tmp_path), version, 132)
     assert chosen.keys() & {"NCCL_HOSTID", "NCCL_MULTI_RANK_GPU_ENABLE"} == {key}
+
+
+def test_ranks_under_mps_get_their_share_of_the_sms(tmp_path, monkeypatch):
+    def ctas(sharers, device_sms=132, mps="/p", **setting):
+        setup = Setup(1, 0, "pipelined", False, True, True, mps, tmp_path, setting, sharers=sharers)
+        return nccl_settings.settings(setup, (2, 30, 7), device_sms).get("NCCL_MAX_CTAS")
+
+    assert [ctas(2), ctas(3), ctas(8), ctas(2, 108), ctas(8, sms="4")] == ["64", "32", "16", "32", "4"]
+    assert ctas(8, mps=None) is None
+    with pytest.raises(Unsupported, match="at most 16"):
+        ctas(8, sms="32")
+    (tmp_path / "conf").write_text("NCCL_MAX_CTAS=24")
+    monkeypatch.setenv("NCCL_CONF_FILE", str(tmp_path / "conf"))
+    assert [ctas(2), ctas(8)] == ["24", "16"]
+
+
+@pytest.mark.parametrize(
+    ("mode", "version", "mixing"),
+    [
+        ("pipelined", (2, 28, 9), "0"),
+        ("pipelined", (2, 29, 2), "1"),
+        ("pipelined", None, "1"),
+        ("graph", (2, 28, 9), "1"),
+    ],
+)
+def test_graphs_are_allowed_wherever_one_is_captured(tmp_path, mode, version, mixing):
+    chosen = nccl_settings.settings(Setup(0, 0, mode, False, True, False, None, tmp_path), version, 132)
+    assert chosen["NCCL_GRAPH_MIXING_SUPPORT"] == mixing
 
 
 @pytest.mark.parametrize(

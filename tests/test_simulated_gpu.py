@@ -7,6 +7,7 @@ import pytest
 
 from collbench.results.ops import PLAIN_OPS
 from support.commands import collbench, plain_ranks, stand_in, stored_info, the_run
+from support.in_process import call
 from support.mps import mps_control
 
 GPU = stand_in("simulated_gpu")
@@ -79,6 +80,71 @@ def test_a_private_mps_daemon_is_started_and_stopped(tmp_path):
     assert row["transports"] == ["P2P"]
     assert Path("quit").exists()
     assert not Path(Path("started").read_text()).parent.exists()
+
+
+def test_ranks_that_pose_as_hosts_on_one_of_several_gpus_share_its_sms(tmp_path):
+    Path("conf").write_text("NCCL_MIN_NCHANNELS=64")
+    shared = {
+        "PATH": mps_control(tmp_path),
+        "SIMULATED_NCCL": "2.30.7",
+        "CUDA_VISIBLE_DEVICES": 1,
+        "NCCL_CONF_FILE": "conf",
+    }
+    arguments = "run -b 1M -e 1M --budget 0.02 --share-device --json"
+    ranks = plain_ranks(3, arguments, program=GPU, env=lambda rank: shared | {"SLURMD_NODENAME": f"n{rank}"})
+    first, *_ = [rank.finish() for rank in ranks]
+    (row,) = first.rows
+    assert (row["sms"], row["transports"], row["hosts"]) == (32, ["NET/Socket"], ["n0", "n1", "n2"])
+    assert {seat["device_uuid"][-1] for seat in first.json["seats"]} == {"1"}
+    assert "without MPS" not in first.stderr
+
+
+@pytest.mark.parametrize("good_servers", [0, 1])
+def test_a_run_goes_on_without_an_mps_server_that_refuses_clients(tmp_path, good_servers):
+    env = {"SIMULATED_GPUS": 1, "SIMULATED_NCCL": "2.30.7", "SIMULATED_BAD_LINK": "1,1024,error"}
+    run = simulated(f"{SMALL} -e 2K", 1, PATH=mps_control(tmp_path), SIMULATED_GOOD_MPS_SERVERS=good_servers, **env)
+    assert [(row["status"], row["transports"]) for row in run.rows] == [("failed", None), ("ok", ["NET/Socket"])]
+    assert "without MPS" in run.stderr
+    assert "Error 805" in run.stderr
+    assert len(Path("starts").read_text()) == good_servers + 1
+
+
+def test_a_network_error_ends_only_its_case_and_blames_nobody():
+    launchers = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": 1, "NCCL_DESYNC_DEBUG": 1, "TORCH_DISTRIBUTED_DEBUG": "DETAIL"}
+    env = {"SIMULATED_GPUS": 4, "SIMULATED_NCCL": "2.26.2", "SIMULATED_BAD_LINK": "1,1024,error", **launchers}
+    run = simulated(f"{SMALL} -e 2K --tp 2 --group tp", 1, **env)
+    bad, *others = run.rows
+    assert (bad["status"], bad["suspects"], [row["status"] for row in others]) == ("failed", [], ["ok"] * 3)
+    assert bad["reason"].startswith("rank 1")
+    assert "peer 10.0.0.7" in bad["reason"]
+    assert bad["reason"].endswith("hca mlx5_3")
+    assert run.json["warnings"] == []
+
+
+def test_a_hung_pair_keeps_the_short_deadline_and_carries_nccls_warning():
+    env = {"SIMULATED_BAD_LINK": "1,1024,port", "NCCL_API_KEY": "hunter2hunter2"}
+    (row,) = simulated(f"{SMALL} --timeout 2 --setup-timeout 60", 1, **env).rows
+    assert (row["status"], row["suspects"]) == ("timeout", [])
+    assert row["reason"].startswith("no progress for 2 s")
+    assert "NCCL's last warning on rank 1" in row["reason"]
+    assert row["reason"].endswith("mlx5_3:1 Got non-fatal async event: port error(10) <redacted>")
+
+
+def test_first_calls_and_a_profiler_that_one_rank_needs_have_the_set_up_deadline():
+    env = {"SIMULATED_GPUS": 3, "SIMULATED_LAZY_SECONDS": 3, "SIMULATED_NO_BINDINGS": 1}
+    (row,) = simulated(f"{SMALL} --op alltoall --timeout 2 --setup-timeout 30", **env).rows
+    assert (row["status"], row["sms"]) == ("ok", 1)
+
+
+def test_nccls_files_are_stored_compared_and_cannot_undo_a_varied_setting():
+    Path("conf").write_text("NCCL_MIN_NCHANNELS=32\nNCCL_GRAPH_MIXING_SUPPORT=0\nNCCL_API_KEY=hunter2hunter2")
+    arguments = "run -b 1M -e 1M --budget 0.02 --vary sms=4,8 --json"
+    env = {"SIMULATED_NCCL": "2.30.7", "NCCL_IB_DISABLE": 1, "SIMULATED_FUSED_NIC": 1}
+    before, after = simulated(arguments, **env), simulated(arguments, NCCL_CONF_FILE="conf", **env)
+    assert {(row["setting"]["sms"], row["sms"]) for row in after.rows} == {("4", 4), ("8", 8)}
+    assert after.rows[0]["nics"] == ["mlx5_0,mlx5_1"] * 2
+    assert "hunter2" not in after.stdout
+    assert "NCCL_MIN_NCHANNELS: none -> 32" in call(f"compare {before.json['path']} {after.json['path']}", None).stdout
 
 
 def test_isolation_that_costs_nvlink_is_said():

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.distributed import Store
 
+from collbench.backends.comms.nccl_conf import Version
 from collbench.backends.devices.base import Call, Device
 from collbench.results.cases import Case
 
@@ -36,6 +37,8 @@ class Setup:
     setting: dict[str, str] = field(default_factory=dict)  # an environment variable, `sms` or `buffers`
     op: str | None = None  # the one op to which the setting applies
     world: int = 1
+    sharers: int = 1  # the ranks on this one's device
+    poses_as_host: bool = False  # they go by different hosts' names
 
     @property
     def environment(self) -> dict[str, str]:
@@ -170,6 +173,8 @@ class Library(ABC):
     # Parts of the messages by which the library says that it cannot do something, or that a peer has gone.
     unsupported_words: tuple[str, ...] = ()
     remote_words: tuple[str, ...] = ()
+    connects_lazily = True  # to a peer, in the first call that needs it
+    nccl_version: Version | None = None
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup

@@ -11,6 +11,7 @@ from collbench.backends.devices.cpu import Cpu
 class Gloo(Library):
     unsupported_words = ("Cannot use ReduceOp", "Invalid scalar type", "can't allocate memory")
     remote_words = ("by peer", "Connection", "connect", "Broken pipe", "Read error", "Socket closed")
+    connects_lazily = False
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)

@@ -16,6 +16,17 @@ from collbench.backends.devices.npu import Npu
 from collbench.results.cases import Case
 from collbench.results.ops import OPS
 
+# torch_npu's watchdog would kill the rank that saw an error, which may be the healthy end of a link.
+_NO_WATCHDOG = {
+    "TORCH_HCCL_ASYNC_ERROR_HANDLING": "0",
+    "TORCH_HCCL_DESYNC_DEBUG": "0",  # it would turn the former on again
+    "TORCH_HCCL_DUMP_ON_TIMEOUT": "0",
+    "TORCH_HCCL_ENABLE_MONITORING": "0",
+    # The older spellings.
+    "HCCL_ASYNC_ERROR_HANDLING": "0",
+    "HCCL_DESYNC_DEBUG": "0",
+}
+
 
 def communicator_name(group: Any, position: int) -> str:
     """What an MC2 operator takes in place of the group."""
@@ -37,7 +48,8 @@ class Hccl(Library):
         # It numbers the ranks of the world, and each group here numbers its own.
         os.environ.pop("RANK_TABLE_FILE", None)
         # The gate must know that a call has reached the device, and not just torch_npu's queue for it.
-        os.environ.update({"TASK_QUEUE_ENABLE": "0", "TORCH_HCCL_BLOCKING_WAIT": "0"} | setup.environment)
+        queued = {"TASK_QUEUE_ENABLE": "0", "TORCH_HCCL_BLOCKING_WAIT": "0", "HCCL_BLOCKING_WAIT": "0"}
+        os.environ.update(_NO_WATCHDOG | queued | setup.environment)
         self.device = Npu(setup.device_index)
 
     def versions(self) -> dict[str, str | None]:

@@ -13,7 +13,8 @@ from collbench.backends.catalog import NCCL_SCOPED_SETTINGS
 from collbench.backends.comms import nccl_log
 from collbench.backends.comms.base import Comm, Library, Membership, Setup, Support
 from collbench.backends.comms.errors import cause
-from collbench.backends.comms.nccl_settings import LOG_FILE, Version, settings
+from collbench.backends.comms.nccl_conf import Version
+from collbench.backends.comms.nccl_settings import mps_settings, needs_mixing_for_graphs, settings
 from collbench.backends.comms.torch_comm import REDOPS, TorchComm
 from collbench.backends.devices.base import Device
 from collbench.backends.devices.cuda import Cuda
@@ -42,20 +43,21 @@ class Nccl(Library):
         "not supported for NCCL",
         "CUDA out of memory",
     )
-    remote_words = ("ncclRemoteError", "remote process", "remote peer", "ncclSystemError")
+    # NCCL calls it an internal error when its proxy thread has failed to connect.
+    remote_words = ("ncclRemoteError", "remote process", "remote peer", "ncclSystemError", "ncclInternalError")
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self._version = loaded_version()
-        os.environ.update(settings(setup, self._version))
-        if setup.mps_folder:
-            # The daemon has applied it already, and numbers its GPUs from 0.
-            os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-        self._log = nccl_log.Log(setup.scratch / LOG_FILE, keep=setup.debug)
-        self.device = Cuda(setup.device_index)
+        self.nccl_version = version = loaded_version()
+        os.environ.update(mps_settings(setup))
+        self.device = gpu = Cuda(setup.device_index)
+        os.environ.update(settings(setup, version, gpu.sms))
+        if os.environ["NCCL_GRAPH_MIXING_SUPPORT"] == "0" and needs_mixing_for_graphs(version):
+            gpu.reads_graphs = False
+        self._log = nccl_log.Log(setup.scratch / nccl_log.LOG_FILE, keep=setup.debug)
 
     def versions(self) -> dict[str, str | None]:
-        return {**super().versions(), "nccl": self._version and ".".join(map(str, self._version))}
+        return {**super().versions(), "nccl": self.nccl_version and ".".join(map(str, self.nccl_version))}
 
     def join(self, membership: Membership) -> Comm:
         if self.setup.debug:

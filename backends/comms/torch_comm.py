@@ -28,6 +28,8 @@ class TorchComm(Comm):
 
     def __init__(self, membership: Membership, device: Device, backend: str, **options: Any) -> None:
         super().__init__(membership, device)
+        # TORCH_DISTRIBUTED_DEBUG=DETAIL would start torch's watchdog, and check each call by another collective.
+        dist.set_debug_level(dist.DebugLevel.OFF)
         dist.init_process_group(
             backend, store=self.store, rank=self.position, world_size=self.size, timeout=_NEVER, **options
         )

@@ -74,6 +74,9 @@ class Accelerator(Device):
     def profile(self, calls: Sequence[Call]) -> list[Kernel]:
         """The kernels that the calls launch, in order; none where they cannot be read."""
 
+    def agree_on_counting(self, largest: Callable[[Sequence[int]], list[int]]) -> None:
+        """Called on every rank of a new group, before `count_sms`. `largest` gives maxima over the group."""
+
     @abstractmethod
     def count_sms(self, call: Call, blocks_host: bool) -> int | None:
         """The SMs that the call's widest kernel can fill, from its grid."""

@@ -1,6 +1,6 @@
 """An NVIDIA GPU."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 
@@ -20,10 +20,11 @@ class Cuda(StreamDevice):
         self.torch_device = torch.device("cuda", index)
         properties = torch.cuda.get_device_properties(index)
         self.cache_bytes = properties.L2_cache_size
-        self._sms = int(properties.multi_processor_count)
+        self.sms = int(properties.multi_processor_count)
         self.facts = nvml.gpu_facts(properties.name, f"GPU-{properties.uuid}")
         self.facts.versions["cuda"] = torch.version.cuda
-        self._reads_graphs = hasattr(torch.cuda.CUDAGraph, "raw_cuda_graph")  # from torch 2.8
+        self.reads_graphs = hasattr(torch.cuda.CUDAGraph, "raw_cuda_graph")  # from torch 2.8
+        self._group_reads_graphs = False
 
     def hold(self, seconds: float) -> None:
         # A timed spin, not a flag that the host sets: a call that waits for the device cannot deadlock on it.
@@ -32,15 +33,20 @@ class Cuda(StreamDevice):
     def capture(self, calls: Sequence[Call]) -> Call:
         return self._replay_of(torch.cuda.CUDAGraph(), calls)
 
+    def agree_on_counting(self, largest: Callable[[Sequence[int]], list[int]]) -> None:
+        # The profiler runs the call, and would wait for ever for a rank that only captures it.
+        self.reads_graphs = self.reads_graphs and self._blocks_by_capture(lambda: self.hold(0)) is not None
+        self._group_reads_graphs = not largest([int(not self.reads_graphs)])[0]
+
     def count_sms(self, call: Call, blocks_host: bool) -> int | None:
-        blocks = None if blocks_host or not self._reads_graphs else self._blocks_by_capture(call)
-        if blocks is None:
+        if blocks_host or not self._group_reads_graphs:
             return max((kernel.sms for kernel in self.profile([call])), default=None)
+        blocks = self._blocks_by_capture(call)
         # A graph with no kernel is a call that runs on the copy engines.
-        return min(max(blocks, default=0), self._sms)
+        return None if blocks is None else min(max(blocks, default=0), self.sms)
 
     def profile(self, calls: Sequence[Call]) -> list[Kernel]:
-        return kernels.profile(calls, self._sms)
+        return kernels.profile(calls, self.sms)
 
     def _blocks_by_capture(self, call: Call) -> list[int] | None:
         graph = torch.cuda.CUDAGraph(keep_graph=True)
@@ -48,7 +54,6 @@ class Cuda(StreamDevice):
         try:
             return kernels.blocks_in_graph(graph.raw_cuda_graph())
         except (ImportError, RuntimeError):  # cuda-bindings is absent, or does not suit the driver
-            self._reads_graphs = False
             return None
 
 

@@ -14,6 +14,7 @@ from torch.distributed import PrefixStore
 from collbench.backends.catalog import BACKENDS
 from collbench.backends.comms.base import Library, Membership, Setup
 from collbench.backends.comms.errors import cause
+from collbench.backends.comms.nccl_conf import with_conf_files
 from collbench.backends.devices.base import Accelerator
 from collbench.hosts.counters import read_counters
 from collbench.launchers.binding import bind_cpus
@@ -28,6 +29,7 @@ from collbench.measure.timing import Timer
 from collbench.results.cases import Case
 from collbench.results.errors import Unsupported
 from collbench.results.naming import spans
+from collbench.results.ops import PLAIN_OPS
 from collbench.results.privacy import storable
 from collbench.workloads.base import Step
 from collbench.workloads.catalog import steps_for
@@ -65,7 +67,7 @@ class Bench:
 
     def do_open(self, backend: str, setup: Message, method: Message, store_port: int, rank_0_host: str) -> Message:
         torch.set_num_threads(1)
-        environment = storable(os.environ)
+        inherited = dict(os.environ)
         self._method = Method(**method)
         if not BACKENDS[backend].restartable:
             self._port.pulse.beat()  # its start waits for the whole world
@@ -84,7 +86,7 @@ class Bench:
             "spare_bytes": device.spare_bytes(),
             "host": {
                 "versions": self._library.versions(),
-                "environment": environment,
+                "environment": storable(with_conf_files(inherited, self._library.nccl_version)),
                 "rdma_nics": sorted(path.name for path in Path("/sys/class/infiniband").glob("*")),
             },
             "seat": {
@@ -104,7 +106,10 @@ class Bench:
         self._comm = self._library.join(Membership(position, size, PrefixStore(name, self._store), name, node))
         self._pool.reserve(pool_bytes, self._comm)
         self._comm.align()
-        self._comm.device.synchronize()
+        device = self._comm.device
+        device.synchronize()
+        if isinstance(device, Accelerator) and self._method.inspects_kernels:
+            device.agree_on_counting(self._comm.largest)
 
     def do_prepare(self, case: Message) -> list[Message]:
         self._port.pulse.beat()
@@ -115,6 +120,7 @@ class Bench:
                 "identity": {"op": step.name, "size_bytes": step.size_bytes, **step.identity},
                 "algorithm_bytes": step.algorithm_bytes,
                 "bus_bytes": step.bus_bytes,
+                "starts_slowly": self._starts_slowly(case["op"]),
             }
             for step in self._steps
         ]
@@ -180,6 +186,11 @@ class Bench:
             "unsupported": isinstance(error, Unsupported) or any(words in text for words in kind.unsupported_words),
             "remote": any(words in text for words in kind.remote_words),
         }
+
+    def _starts_slowly(self, op: str) -> bool:
+        """Whether a step's first calls may connect, compile or capture. A pair has connected as it joined."""
+        beyond_join = self._comm.size > 2 or op not in PLAIN_OPS or self._method.mode == "graph"
+        return self._library.connects_lazily and beyond_join
 
     def _forget_case(self) -> None:
         for step in self._steps:

@@ -84,7 +84,7 @@ class Conductor:
         self._mission.settle(hub.world, backend, [each["survey"]["installed"] for each in present.values()])
         loopback = stays_on_loopback(self._identity)
         self._store = serve_store(loopback)
-        self._workforce = Workforce(hub, journal, options, backend, self._store.port, loopback)
+        self._workforce = Workforce(hub, journal, options, backend, self._store.port, loopback, self._warn)
         await self._workforce.start()
         self._note_losses()
         probes = defaultdict(list)

@@ -122,7 +122,7 @@ class Executor:
         crew.joined, crew.strikes[_SETTING_UP] = True, 0
 
     async def _check(self, crew: Crew, step: int) -> None:
-        checks = await self._ask(crew, {"do": "check", "step": step})
+        checks = await self._ask(crew, {"do": "check", "step": step}, crew.steps[step]["starts_slowly"])
         crew.fields = figures.observed(checks)
         if refusal := crew.fields.pop("refusal", None):
             self._end(crew, {"status": "skipped", "reason": refusal})
@@ -130,14 +130,18 @@ class Executor:
             self._end(crew, wrong)
 
     async def _warm_up(self, crew: Crew, step: int, concurrent: bool) -> None:
-        await self._ask(crew, {"do": "warm_up", "step": step, "concurrent": concurrent})
+        task = {"do": "warm_up", "step": step, "concurrent": concurrent}
+        await self._ask(crew, task, crew.steps[step]["starts_slowly"])
 
     async def _sample(self, crew: Crew, step: int) -> None:
         reports = await self._ask(crew, {"do": "sample"})
         crew.fields |= figures.timed(crew.steps[step], reports, self._options.method.mode)
 
     async def _finish(self, crew: Crew, step: int) -> None:
-        reports = await self._ask(crew, {"do": "finish", "step": step, "time_us": crew.fields["time_us"]})
+        method = self._options.method
+        # The profiler, and a GEMM's library, take seconds to start.
+        loads = (method.inspects_kernels or method.overlap) and not self._workforce.backend.on_cpu
+        reports = await self._ask(crew, {"do": "finish", "step": step, "time_us": crew.fields["time_us"]}, loads)
         crew.fields |= figures.found_out(reports) | {"wrong_elements": 0}
 
     async def _leave(self, crew: Crew) -> None:
@@ -153,8 +157,9 @@ class Executor:
             for crew in crews:
                 crew.joined, crew.broken = crew.joined and ended.isdisjoint(crew.ranks), False
 
-    async def _ask(self, crew: Crew, task: Message) -> list[Any]:
-        return await perform(self._hub, dict.fromkeys(crew.ranks, task), self._options.timeout_seconds)
+    async def _ask(self, crew: Crew, task: Message, sets_up: bool = False) -> list[Any]:
+        seconds = max(self._options.timeout_seconds, self._options.setup_seconds if sets_up else 0)
+        return await perform(self._hub, dict.fromkeys(crew.ranks, task), seconds)
 
     @property
     def _curve(self) -> str:

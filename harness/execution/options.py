@@ -13,7 +13,7 @@ class JobOptions:
     share_device: bool | None  # None: only when alone on a machine with one GPU
     method: Method
     timeout_seconds: float  # without progress
-    setup_seconds: float  # for joining, opening a device, or setting up a communicator
+    setup_seconds: float  # for joining, opening a device, setting up a communicator, or a step's first calls
     debug: bool
     out: Path
     json: bool

@@ -7,6 +7,7 @@ import socket
 from dataclasses import asdict
 
 from collbench import __version__
+from collbench.backends.comms import nccl_log
 from collbench.backends.discovery import Survey
 from collbench.execution.conductor import Conductor
 from collbench.execution.mission import Mission
@@ -29,7 +30,7 @@ class Process:
         from collbench.execution.bench import serve
 
         self._options, self._found, self._ranks = options, found, ranks
-        self._supervisors = {identity.rank: Supervisor(identity.rank, serve) for identity in ranks}
+        self._supervisors = {identity.rank: Supervisor(identity.rank, serve, nccl_log.trouble) for identity in ranks}
         self.addresses: list[Address] = []
         self._conductor: Conductor | None = None
         self._supervisor: Supervisor | None = None
@@ -67,6 +68,7 @@ class Process:
             "rank": identity.rank,
             "world": identity.world,
             "host": identity.host,
+            "machine": socket.gethostname(),  # the same for ranks that only pose as different hosts
             "local_rank": identity.local_rank,
             "siblings": identity.siblings,
             "survey": asdict(self._found),

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict
 
@@ -29,11 +29,13 @@ class Workforce:
         backend: Backend,
         store_port: int,
         loopback: bool,
+        warn: Callable[[str], None],
     ) -> None:
         self.hub, self.options, self.backend = hub, options, backend
         self.seats = journal.run.info.seats
         self.budgets: dict[int, int] = {}  # the bytes that each rank's buffers may take
         self._journal, self._store_port, self._loopback = journal, store_port, loopback
+        self._warn = warn
         self._running: set[int] = set()
         self._round = Round("", [], [])
         self._spoiled_by: set[int] = set()  # the ranks whose fault ended a library that cannot be restarted
@@ -45,17 +47,13 @@ class Workforce:
         if self.hub.lost and not self.backend.restartable:
             raise CollbenchError(f"{self.backend.name} needs every rank, and {'; '.join(self.hub.losses())}")
         await self._sharing.start_mps()
-        ranks = sorted(self.hub.greetings)
         opened, faults = {}, []
-        outcomes = await asyncio.gather(*(self._open([rank]) for rank in ranks), return_exceptions=True)
-        for rank, outcome in zip(ranks, outcomes, strict=True):
+        for rank, outcome in (await self._open_each(sorted(self.hub.greetings))).items():
             if isinstance(outcome, Fault):
                 faults.append(outcome)
                 self.hub.give_up(rank, f"could not open its device ({outcome.reason})")
-            elif isinstance(outcome, BaseException):
-                raise outcome
             else:
-                opened[rank] = outcome[0]
+                opened[rank] = outcome
         if not opened:
             raise UsageError(f"no rank could open its device: {faults[0].reason}")
         sharers = Counter(facts["memory_id"] for facts in opened.values())
@@ -107,6 +105,9 @@ class Workforce:
             ranks = ranks | self._sharing.mps_folders.keys()
         await self.stop(ranks)
         await self._sharing.start_mps()
+        # Now, while the new server has no client that its refusal would cut off.
+        outcomes = await self._open_each(sorted(self._sharing.mps_folders))
+        await self.stop({rank for rank, outcome in outcomes.items() if isinstance(outcome, Fault)})
         return ranks
 
     async def stop(self, ranks: set[int]) -> None:
@@ -123,6 +124,25 @@ class Workforce:
             for name, text in answer.get("files", {}).items():
                 if text:
                     self._journal.keep_debug_file(rank, name, text)
+
+    async def _open_each(self, ranks: list[int]) -> dict[int, Message | Fault]:
+        """If a rank cannot open its device under MPS, all of MPS's clients are opened again without it."""
+
+        async def attempt(rank: int) -> Message | Fault:
+            try:
+                return (await self._open([rank]))[0]
+            except Fault as fault:
+                return fault
+
+        outcomes = dict(zip(ranks, await asyncio.gather(*map(attempt, ranks)), strict=True))
+        clients = sorted(self._sharing.mps_folders.keys() - self.hub.lost.keys())
+        for outcome in map(outcomes.get, clients):
+            if isinstance(outcome, Fault) and outcome.status != "skipped" and self.backend.restartable:
+                self._warn(f"going on without MPS, so ranks on one GPU take turns. Under MPS, {outcome.reason}")
+                await self.stop(set(clients))
+                await self._sharing.give_up_mps()
+                return outcomes | await self._open_each(clients)
+        return outcomes
 
     async def _open(self, ranks: list[int]) -> list[Message]:
         self._running.update(ranks)
@@ -141,8 +161,7 @@ class Workforce:
                 "device_index": device_index(self.seats[rank]),
                 "debug": self.options.debug,
                 "loopback": self._loopback,
-                "shared_device": rank in self._sharing,
-                "mps_folder": self._sharing.mps_folders.get(rank),
+                **self._sharing.setup_of(rank),
                 "setting": self._round.setting_of(rank),
                 "op": next((case.op for case in self._round.cases), None),
             },

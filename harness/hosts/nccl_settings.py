@@ -1,20 +1,14 @@
 """The libraries' settings as a rank on this host gets them."""
 
 import os
-import re
 
-from collbench.hosts.system import System, read
+from collbench.backends.comms.nccl_conf import with_conf_files
+from collbench.hosts.system import System
 from collbench.results.privacy import storable
 
 
 def settings_in_force(system: System) -> dict[str, str]:
-    """The environment wins over the user's file, and that over the system's."""
-    own_file = os.environ.get("NCCL_CONF_FILE") or f"{os.environ.get('HOME', '')}/.nccl.conf"
-    settings = dict(os.environ)
-    for name in (own_file, "/etc/nccl.conf"):
-        for key, value in re.findall(r"^(\w+)=(.*)", read(system.path(name)) or "", re.MULTILINE):
-            settings.setdefault(key, value.strip())
-    return storable(settings)
+    return storable(with_conf_files(os.environ, root=system.root))
 
 
 def hca_allows(setting: str, device: str, port: int | None) -> bool:

@@ -3,14 +3,16 @@
 import sys
 
 _CONTROL = """
-import os, sys, time
+import json, os, sys, time
 pipe = os.environ["CUDA_MPS_PIPE_DIRECTORY"] + "/control"
 if sys.argv[1:] == ["-f"]:
     if not os.fork():
         time.sleep(1000)
         os._exit(0)
     open("started", "w").write(pipe)
-    open(pipe, "w")
+    open("starts", "a").write(".")
+    open(pipe + ".new", "w").write(json.dumps(os.environ.get("CUDA_VISIBLE_DEVICES")))
+    os.rename(pipe + ".new", pipe)
     while os.path.exists(pipe):
         time.sleep(0.01)
 elif input() == "quit":

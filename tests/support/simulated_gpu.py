@@ -9,10 +9,13 @@ import inspect
 import json
 import os
 import re
+import sys
+import time
 import types
 from contextlib import nullcontext
 from pathlib import Path
 
+import psutil
 import pynvml
 import torch
 import torch.distributed as dist
@@ -28,10 +31,76 @@ LATENCY_US = 7
 GEMM_US = 200
 GB_PER_S = float(os.environ.get("SIMULATED_GB_PER_S", 100))
 GPUS = int(os.environ.get("SIMULATED_GPUS", 2))
+SMS = 132
+VERSION = tuple(map(int, os.environ.get("SIMULATED_NCCL", "2.28.9").split(".")))
+LAZY_SECONDS = float(os.environ.get("SIMULATED_LAZY_SECONDS", 0))  # to connect, and to start the profiler
+RETRIES_EXCEEDED = (
+    "NET/IB: Got completion from peer 10.0.0.7<41235> with status=IBV_WC_RETRY_EXC_ERR(12) "
+    "opcode=IBV_WC_SEND(0) vendor_err=129 hca mlx5_3"
+)
+PORT_ERROR = "NET/IB : mlx5_3:1 Got non-fatal async event: port error(10)"
+worker = types.SimpleNamespace(rank=None, store=None, started=set())
+
+
+def start_lazily(what):
+    if what not in worker.started:
+        worker.started.add(what)
+        time.sleep(LAZY_SECONDS)
+
+
+def torch_setting(name, default):
+    """Two of them are still read without the prefix, where it is not set with it."""
+    older = os.environ.get(f"NCCL_{name}") if name in ("ASYNC_ERROR_HANDLING", "DESYNC_DEBUG") else None
+    return int(os.environ.get(f"TORCH_NCCL_{name}", older or default))
+
+
+def hang():
+    time.sleep(1000)
+
+
+def break_link(size):
+    """SIMULATED_BAD_LINK="rank,bytes,how": that rank's NIC reports an "error", or only that its "port" is down."""
+    rank, at, how = os.environ.get("SIMULATED_BAD_LINK", "-1,0,").split(",")
+    if (worker.rank, size) != (int(rank), int(at)):
+        return
+    warning = RETRIES_EXCEEDED if how == "error" else f"{PORT_ERROR} {os.environ.get('NCCL_API_KEY', '')}"
+    log(f"\n[2026-03-01 02:00:00] a:1:2 [0] transport/net_ib.cc:2543 NCCL WARN {warning}")
+    if how == "error":
+        log("a:1:2 [0] NCCL INFO proxy.cc:965 -> 6 [Progress Thread]")
+        # torch's watchdog, which writes this key whatever the settings.
+        worker.store.underlying_store.set("exception_dump", "1")
+        desync = torch_setting("DESYNC_DEBUG", 0) or dist.get_debug_level() == dist.DebugLevel.DETAIL
+        if desync or torch_setting("ASYNC_ERROR_HANDLING", 3) in (1, 3):
+            os.abort()
+    hang()
+
+
+def destroy_process_group(real=dist.destroy_process_group):
+    if torch_setting("DUMP_ON_TIMEOUT", 1) and worker.store.underlying_store.check(["exception_dump"]):
+        hang()
+    real()
+
+
+def mps_folder():
+    folder = os.environ.get("CUDA_MPS_PIPE_DIRECTORY")
+    return Path(folder) if folder and Path(folder, "control").exists() else None
+
+
+def most_blocks():
+    channels = int(os.environ.get("NCCL_MIN_NCHANNELS", 0))
+    return max(min(int(os.environ.get("NCCL_MAX_CTAS", 64)), 64), channels)
+
+
+def find_room(blocks):
+    """Under MPS the kernels of all clients run at once. Where they do not fit, a real GPU hangs."""
+    if folder := mps_folder():
+        clients = sum(psutil.pid_exists(int(path.suffix[1:])) for path in folder.glob("client.*"))
+        assert clients * blocks <= SMS, "the ranks wait for SMs that their peers hold"
 
 
 class Profiler:
     def __enter__(self):
+        start_lazily("profiler")
         profiled.clear()
         return self
 
@@ -59,7 +128,13 @@ def on_the_stream(name):
     def collective(*arguments, **options):
         tensors = [each.tensor for each in arguments[0]] if name == "batch_isend_irecv" else arguments
         size = max(each.nbytes for each in tensors if isinstance(each, torch.Tensor))
-        blocks = min(int(os.environ.get("NCCL_MAX_CTAS", 64)), 1 + size // 2**14)
+        blocks = min(most_blocks(), 1 + size // 2**14)
+        find_room(blocks)
+        break_link(size)
+        if name != "all_reduce" and dist.get_world_size() > 2:  # it needs peers that the first call did not
+            start_lazily(name)
+        if stream.capture is not None and VERSION >= (2, 29) and os.environ.get("NCCL_GRAPH_MIXING_SUPPORT") == "0":
+            raise RuntimeError("a capture on a communicator whose graphUsageMode is 0, which may hang")
         scope, _, algorithm = os.environ.get("NCCL_ALGO", "").upper().rpartition(":")
         algorithm = algorithm if algorithm and name == "all_reduce" and scope in ("", "ALLREDUCE") else "RING"
         if algorithm == "PAT" and scope:
@@ -91,8 +166,20 @@ def uneven_reduce_scatter(target, shares, redop, all_reduce=dist.all_reduce):
 
 def init_process_group(backend, device_id, real=dist.init_process_group, **options):
     assert backend == "nccl"
+    worker.store = options["store"]
+    if conf := os.environ.get("NCCL_CONF_FILE"):
+        for line in Path(conf).read_text().split():
+            os.environ.setdefault(*line.split("=", 1))
+    # As torch 2.7.0, given a device_id.
+    assert VERSION[:2] != (2, 26) or not torch_setting("USE_COMM_NONBLOCKING", 1), "non-blocking NCCL 2.26 hangs"
     recorded = "socket_2.28.9" if "NCCL_HOSTID" in os.environ or os.environ.get("NCCL_IB_DISABLE") else "p2p_2.30.7"
     text = (RECORDED / f"nccl_info_{recorded}.log").read_text()
+    if "NET" not in os.environ["NCCL_DEBUG_SUBSYS"].split(","):
+        text = re.sub(".*for HCA.*\n", "", text)
+    elif os.environ.get("SIMULATED_FUSED_NIC"):
+        text = text.replace("HCA 0 'lo'", "HCA 2 'mlx5_0+mlx5_1'")
+    if os.environ.get("SIMULATED_FUSED_NIC"):
+        text = text.replace("via NET/Socket/0", "via NET/IBext_v8/2").replace("NET/Socket : GPU", "NET/IBext_v8 : GPU")
     if isolated := len(visible()) == 1 < GPUS:
         text = text.replace("P2P/CUMEM", "SHM/direct/direct")
     log(re.sub(".*Bytes -> Algo.*\n", "", text) + f"isolated {isolated}, key {os.environ.get('NCCL_API_KEY')}")
@@ -106,16 +193,34 @@ def init_process_group(backend, device_id, real=dist.init_process_group, **optio
     )
 
 
+def chosen_among(gpus, listed):
+    return gpus if listed is None else [gpus[int(each)] for each in listed.split(",") if each and int(each) < len(gpus)]
+
+
+def device_count():
+    """torch before 2.12 asks NVML, which knows nothing of MPS."""
+    return len(chosen_among(range(GPUS), os.environ.get("CUDA_VISIBLE_DEVICES")))
+
+
 def visible():
-    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return list(range(GPUS)) if listed is None else [int(index) for index in listed.split(",") if index]
+    """An MPS client chooses among its daemon's GPUs."""
+    folder = mps_folder()
+    served = chosen_among(range(GPUS), json.loads((folder / "control").read_text()) if folder else None)
+    return list(chosen_among(served, os.environ.get("CUDA_VISIBLE_DEVICES")))
 
 
 def properties(index):
-    if index >= len(visible()) or os.environ.get("SIMULATED_BROKEN_GPU") == str(visible()[index]):
+    if folder := mps_folder():
+        if len(Path("starts").read_text()) > int(os.environ.get("SIMULATED_GOOD_MPS_SERVERS", 1000)):
+            raise RuntimeError("Error 805: MPS client failed to connect to the MPS control daemon or the MPS server")
+        (folder / f"client.{os.getpid()}").touch()
+    # As it starts, torch looks at every device that it has counted.
+    if max(index, device_count() - 1) >= len(visible()) or os.environ.get("SIMULATED_BROKEN_GPU") == str(
+        visible()[index]
+    ):
         raise RuntimeError("CUDA error: invalid device ordinal")
     uuid = f"{os.uname().nodename}-{visible()[index]}"
-    return types.SimpleNamespace(name="Simulated H200", uuid=uuid, L2_cache_size=2**20, multi_processor_count=132)
+    return types.SimpleNamespace(name="Simulated H200", uuid=uuid, L2_cache_size=2**20, multi_processor_count=SMS)
 
 
 def join_clique(handle, reference):
@@ -130,6 +235,9 @@ def open_on_the_cpu(self, index, real=cuda.Cuda.__init__):
 
 
 def open_with_gloo(self, setup, real=nccl.Nccl.__init__):
+    worker.rank = setup.rank
+    if os.environ.get("SIMULATED_NO_BINDINGS") == str(setup.rank):
+        sys.modules["cuda.bindings"] = None
     Gloo(setup)
     real(self, setup)
 
@@ -151,7 +259,7 @@ def kernel_parameters(node):
 
 
 for name, function in {
-    "device_count": lambda: len(visible()),
+    "device_count": device_count,
     "get_device_properties": properties,
     "set_device": lambda device: None,
     "set_stream": lambda stream: None,
@@ -174,12 +282,13 @@ for name in (
 ):
     on_the_stream(name)
 replace(dist, "init_process_group", init_process_group)
+replace(dist, "destroy_process_group", destroy_process_group)
 torch.Tensor.copy_ = copy
 dist.is_nccl_available = lambda: True
 replace(driver, "cuGraphGetNodes", graph_nodes)
 replace(driver, "cuGraphKernelNodeGetParams", kernel_parameters)
 replace(driver, "cuGraphNodeGetType", lambda node: (0, driver.CUgraphNodeType.CU_GRAPH_NODE_TYPE_KERNEL))
 install_nvml(nvmlDeviceGetNvLinkState=lambda handle, link: 1, nvmlDeviceGetGpuFabricInfoV=join_clique)
-nccl.loaded_version = lambda: tuple(map(int, os.environ.get("SIMULATED_NCCL", "2.28.9").split(".")))
+nccl.loaded_version = lambda: VERSION
 nccl.Nccl.__init__ = open_with_gloo
 cuda.Cuda.__init__ = open_on_the_cpu
