@@ -31,6 +31,8 @@ STAND_INS = {
 # torch_npu adds to torch what these use.
 ASCEND = re.compile(r"npu|hccl|mc2")
 GPU_PATH = re.compile(r"torch\.cuda|torch\.profiler|pynvml|cuda\.bindings")
+# These hold values of DeepEP, mpi4py or torch_npu too, so only a value that can be followed is checked there.
+WITH_OTHER_LIBRARIES = ("backends/exchanges/", "backends/discovery.py")
 ALIASES = {"self.runtime": torch.cuda}
 # What the libraries return with no type that says so. A use of any other class fails until it is added here.
 HANDED_OUT = (
@@ -59,7 +61,7 @@ def own_names(name):
 
 
 def uses(name, source):
-    on_gpu_path = name in SOURCES and GPU_PATH.search(source) and "mpi4py" not in source
+    on_gpu_path = name in SOURCES and GPU_PATH.search(source) and not name.startswith(WITH_OTHER_LIBRARIES)
     return Uses(source, ALIASES, HANDED_OUT, own_names(name) if on_gpu_path else None)
 
 
