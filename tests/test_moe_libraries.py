@@ -64,8 +64,9 @@ def test_a_broken_torch_npu_leaves_deep_ep_alone(monkeypatch):
     assert "exited with status 4" in EXCHANGES["mc2"].absence("hccl", installed)
 
 
-def test_commands_on_gloo_go_on_beside_a_deep_ep_that_prints_and_has_no_version(monkeypatch):
-    monkeypatch.setenv("PYTHONPATH", str(install("deep_ep", f"print('hello')\n{BUFFER}")), prepend=":")
+@pytest.mark.parametrize("source", [BUFFER, "import os; os._exit(4)"])
+def test_commands_on_gloo_go_on_beside_an_odd_deep_ep(monkeypatch, source):
+    monkeypatch.setenv("PYTHONPATH", str(install("deep_ep", f"print('hello')\n{source}")), prepend=":")
     rows = collbench("moe --library gloo --tokens 4 --budget 0.01 --json").rows
     assert {(each["backend"], each["status"]) for each in rows} == {("alltoall", "ok")}
     assert collbench("audit --backend gloo --ranks 2 --size 1M --json", 3).json["rounds"]

@@ -283,8 +283,9 @@ def test_some_of_a_virtual_machines_gpus_keep_the_nics_beside_them(tmp_path, mon
 def test_rails_that_used_other_nics_are_doubted(tmp_path, monkeypatch):
     cluster = ServerCluster([two_by_two(tmp_path)] * 3, monkeypatch)
     cluster.obeys = False
-    assert cluster.audit()["findings"] == []
-    (doubt,) = own_nics.doubts(cluster.run)
+    verdict = cluster.audit()
+    assert (verdict["verdict"], verdict["findings"], verdict["good_hosts"]) == ("inconclusive", [], "")
+    (doubt,) = verdict["doubts"]
     assert "was given mlx5_0:1 and used mlx5_0,mlx5_1" in doubt
     assert own_nics.strayed_hosts(cluster.run) == {"n0", "n1", "n2"}
 
@@ -294,9 +295,9 @@ def test_what_the_rails_leave_out_is_said(tmp_path, monkeypatch):
     server.add_nic(server.function(None), gbit=100)
     cluster = ServerCluster([server] * 2, monkeypatch)
     cluster.names_nics = False
-    cluster.audit()
+    verdict = cluster.audit()
     assert cluster.rounds[-2].setting_of(2)["FI_EFA_IFACE"] == "mlx5_1"
-    assert list(own_nics.not_covered(cluster.run)) == [
+    assert verdict["not_covered"][-3:] == [
         "whether the rails on n[0-1] kept to their own NICs, which NCCL's log does not name",
         "rails for local rank 1,3, whose GPUs have no NIC of their own",
         "active RDMA ports that are on no rail: mlx5_2:1",

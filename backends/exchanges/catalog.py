@@ -48,11 +48,6 @@ class ExchangeKind:
         return name in OPTIONS and name not in self.options
 
 
-def probe() -> dict[str, Any]:
-    """What this host has of DeepEP. It imports the library, so it belongs in a child process."""
-    return deepep_probe.probe()
-
-
 def _common_rules(at: Situation) -> Iterator[str]:
     counted = "--experts with --redundant-experts" if at.shape.redundant_experts else "--experts"
     yield from multiple(counted, at.shape.slots, at.ranks, " (the ranks of a group)")

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import asdict, replace
 
-from collbench.audit import endpoints, fabric, levels, soak
+from collbench.audit import endpoints, fabric, levels, own_nics, soak
 from collbench.audit.evidence import CROSS_RAIL, DOMAINS, GPU_PAIRS, GPU_RDMA, SOAK, families
 from collbench.audit.groups import Families
 from collbench.audit.pairs import Picture, ports
@@ -64,6 +64,7 @@ def judge(run: Run, references: References) -> Verdict:
 
     unsettled = endpoints.unsettled(pictures, crowded) - blamed
     doubts += _doubts(run, references, held, unsettled, len(hosts))
+    doubts += own_nics.doubts(run)
     faults = [finding for finding in findings if finding.severity == "fault"]
     bad = {host for finding in faults if finding.kind in ("node", "nic") for host in finding.hosts}
     tried = {host for trials in found.values() for trial in trials if trial.rate for host in trial.row.hosts}
@@ -73,10 +74,10 @@ def judge(run: Run, references: References) -> Verdict:
         rounds=len({row.round for row in rows} - {None}),
         findings=sorted(findings, key=lambda finding: finding.severity),
         doubts=doubts,
-        not_covered=list(_not_covered(run, pictures, len(hosts))),
+        not_covered=[*_not_covered(run, pictures, len(hosts)), *own_nics.not_covered(run)],
         held_to=list(dict.fromkeys(map(str, held))),
         worst_interval=soak.worst_interval(soaked),
-        good_hosts=host_list(tried - bad - unsettled - shared),
+        good_hosts=host_list(tried - bad - unsettled - shared - own_nics.strayed_hosts(run)),
         bad_hosts=host_list(bad),
         link_gb_per_s=references.link_gb_per_s,
         baseline=references.baseline,

@@ -12,10 +12,9 @@ from collbench.audit.evidence import SMALLEST_JUDGED_BYTES
 from collbench.audit.own_nics import OwnNics, assign_nics
 from collbench.audit.planner import Audit, AuditOptions
 from collbench.audit.references import References, link_rate_of_nics
-from collbench.audit.traffic import call_bytes, dispatch_rounds
+from collbench.audit.traffic import DEEP_EP, call_bytes, dispatch_rounds
 from collbench.audit.verdict import judge
 from collbench.backends.catalog import Backend
-from collbench.backends.exchanges import catalog
 from collbench.cli import options
 from collbench.cli.config import config_option
 from collbench.cli.doctor import HostChecks
@@ -25,6 +24,7 @@ from collbench.execution.launch import launch
 from collbench.hosts.near_nics import near_nics
 from collbench.hosts.topology import read_topology, site_topology
 from collbench.launchers.identity import identify
+from collbench.plans.moe_libraries import probe_libraries
 from collbench.plans.rounds import Planner
 from collbench.results.errors import UsageError
 from collbench.results.journal import Run
@@ -34,7 +34,7 @@ from collbench.results.units import format_size
 
 @click.command("audit")
 @reference_options
-@click.option("--topology", type=PATH, help="Slurm's topology.conf.  [default: the site's]")
+@click.option("--topology", type=PATH, help="Slurm's topology.yaml or topology.conf.  [default: the site's]")
 @click.option("--exhaustive", is_flag=True, help="Try every pair of nodes.")
 @click.option("--duration", type=seconds(0), help="Then soak the cluster for this long, such as 30m.")
 @click.option("--size", type=Size(), help="Of each call.  [default: 512M on accelerators; on CPUs, by the link rate]")
@@ -61,7 +61,7 @@ class Acceptance(HostChecks):
     def probe(self) -> dict[str, Any]:
         identity = identify(os.environ, self._given["ranks"])
         nics = {"rank": identity.rank, "near_nics": near_nics()} if identity else {}
-        return super().probe() | catalog.probe() | nics
+        return super().probe() | probe_libraries(DEEP_EP, self._given["setup_seconds"]) | nics
 
     def settle(self, world: int, backend: Backend | None, installed: list[dict[str, Any]]) -> None:
         if world == 1:
@@ -74,9 +74,10 @@ class Acceptance(HostChecks):
         own_nics = self._assign_nics(run)
         link = references.link_gb_per_s or link_rate_of_nics(run.info)
         self._references = replace(references, link_gb_per_s=link)
-        switches = self._switches or site_topology(warn)
+        from_tasks = {name: host.switch for name, host in run.info.hosts.items() if host.switch}
+        switches = self._switches or site_topology(warn, from_tasks)
         for name, host in run.info.hosts.items():
-            host.switch = switches.get(name) if self._switches else host.switch or switches.get(name)
+            host.switch = switches.get(name)
         hosts = {seat.rank: seat.host for seat in run.info.seats}
         chosen = AuditOptions(
             given["size"] or call_bytes(self._backend, self._references),
