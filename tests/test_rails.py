@@ -308,7 +308,7 @@ def test_the_command_holds_rail_rounds_to_what_the_ranks_probed(tmp_path, monkey
     cluster = ServerCluster([switched(tmp_path, 2, 1, 2, 200)] * 2, monkeypatch)
     monkeypatch.setattr(audit_command, "near_nics", lambda: near_nics(tmp_path))
     monkeypatch.setattr(audit_command.HostChecks, "probe", lambda _: {})
-    mission = audit_command.Acceptance(audit_command.command.make_context("audit", []).params)
+    mission = audit_command.Acceptance(audit_command.command.make_context("audit", ["--setup-timeout", "30"]).params)
     probes = []
     for rank in (3, 1, 0, 2):
         for name, value in {"RANK": rank, "WORLD_SIZE": 4, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 1}.items():
