@@ -10,6 +10,7 @@ import shlex
 import shutil
 import signal
 import sys
+from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -58,14 +59,11 @@ class Machine:
     def run(self, arguments, expect=0, **options):
         return finished(self.start(arguments, **options), expect)
 
-    def start_as_hosts(self, hosts, ranks_on_each, arguments, mps):
+    def start_as_hosts(self, hosts, ranks_on_each, arguments):
         """Ranks on one GPU that collbench and NCCL both take for several hosts."""
 
         def env(rank):
-            host = f"posed{rank // ranks_on_each}"
-            place = {"SLURMD_NODENAME": host, "NCCL_HOSTID": host, "LOCAL_RANK": rank % ranks_on_each}
-            # No host knows of the others' ranks on its GPU, and all of their kernels must fit at once.
-            return place | mps | {"NCCL_IB_DISABLE": 1, "NCCL_NET": "Socket", "NCCL_MAX_CTAS": 4}
+            return {"SLURMD_NODENAME": f"posed{rank // ranks_on_each}", "LOCAL_RANK": rank % ranks_on_each}
 
         arguments = self.arguments(f"{arguments} --share-device")
         # DeepEP between hosts needs RDMA.
@@ -73,10 +71,11 @@ class Machine:
         self.launches += (ranks := plain_ranks(hosts * ranks_on_each, arguments, program=program, env=env))
         return ranks
 
-    def benchmark(self, script, arguments, env):
-        env = env | {"COLLBENCH_COMMAND": shlex.join(self.program())}
-        self.launches.append(Launch(arguments, [sys.executable, "-u", CHECKOUT / "benchmarks" / script], env))
-        return finished(self.launches[-1]).stdout
+    def benchmark(self, script, arguments, **env):
+        with shared_with_a_peer(self) as sharing:
+            env |= sharing | {"COLLBENCH_COMMAND": shlex.join(self.program())}
+            self.launches.append(Launch(arguments, [sys.executable, "-u", CHECKOUT / "benchmarks" / script], env))
+            return finished(self.launches[-1]).stdout
 
 
 def finished(launch, expect=0):
@@ -123,18 +122,19 @@ def one_gpu(gpu, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible_gpus(gpu.rehearsal)[-1])
 
 
-@pytest.fixture
-def mps(gpu):
-    """The variables of one MPS daemon for several commands; none where MPS is absent, or the site runs its own."""
-    daemon = MpsDaemon()
-    if folder := asyncio.run(daemon.start()):
-        numbers = ",".join(map(str, range(len(os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")))))
-        yield {"CUDA_MPS_PIPE_DIRECTORY": folder, "CUDA_VISIBLE_DEVICES": numbers}
-    else:
+@contextmanager
+def shared_with_a_peer(gpu):
+    """The variables under which both sides run. On one GPU, those of one MPS daemon."""
+    if len(visible_gpus(gpu.rehearsal)) > 1 or "CUDA_MPS_PIPE_DIRECTORY" in os.environ:
         yield {}
-    for launch in gpu.launches:
-        launch.kill()
-    asyncio.run(daemon.stop())
+        return
+    daemon = MpsDaemon()
+    if not (folder := asyncio.run(daemon.start())):
+        pytest.skip("on one GPU a peer needs MPS, and nvidia-cuda-mps-control is absent or did not start")
+    try:
+        yield {"CUDA_MPS_PIPE_DIRECTORY": folder, "CUDA_VISIBLE_DEVICES": 0}
+    finally:
+        asyncio.run(daemon.stop())
 
 
 @pytest.fixture
@@ -149,28 +149,9 @@ def peers(gpu, request, tmp_path_factory):
     return peer
 
 
-@pytest.fixture
-def peer_variables(gpu, request):
-    """Called once a peer is known to be there."""
-
-    def variables():
-        if len(visible_gpus(gpu.rehearsal)) > 1:
-            return {}
-        if not (found := request.getfixturevalue("mps")) and "CUDA_MPS_PIPE_DIRECTORY" not in os.environ:
-            pytest.skip("on one GPU a peer needs MPS, and nvidia-cuda-mps-control is absent or did not start")
-        return found
-
-    return variables
-
-
 def assert_ok(rows):
     assert rows
     assert not [(row["op"], row["size_bytes"], row["status"], row["reason"]) for row in rows if row["status"] != "ok"]
-
-
-def need_deepep(gpu):
-    if not gpu.rehearsal and not find_spec("deep_ep"):
-        pytest.skip("deep_ep is not installed")
 
 
 def test_run_on_nccl(gpu):
@@ -220,8 +201,8 @@ def test_concurrent_groups(gpu):
 
 
 @pytest.mark.deadline(90)
-def test_an_audit_of_ranks_that_pose_as_hosts(gpu, one_gpu, mps):
-    first, *others = gpu.start_as_hosts(4, 2, f"audit --size {gpu.size('4M', '256K')}", mps)
+def test_an_audit_of_ranks_that_pose_as_hosts(gpu, one_gpu):
+    first, *others = gpu.start_as_hosts(4, 2, f"audit --size {gpu.size('4M', '256K')}")
     verdict = finished(first, None).json
     assert {finished(rank, None).code for rank in others} == {first.code}
     rows = collbench(f"show {the_run()} --json").rows
@@ -270,7 +251,8 @@ def test_a_command_killed_under_mps_leaves_nothing(gpu, one_gpu, tmp_path_factor
     ],
 )
 def test_deepep(gpu, arguments):
-    need_deepep(gpu)
+    if not gpu.rehearsal and not find_spec("deep_ep"):
+        pytest.skip("deep_ep is not installed")
     shape = gpu.size("--tokens 128", "--tokens 4 --hidden 2048 --budget 0.01")
     run = gpu.run(f"moe {arguments} {shape} --experts 32 --dtype all --setup-timeout 60", None, EP_DISABLE_GIN=1)
     if run.code == 2 and " has no " in run.stderr and "Buffer" in run.stderr:
@@ -290,17 +272,17 @@ def test_sms_follow_max_ctas(gpu):
 
 
 @pytest.mark.deadline(180)
-def test_beside_nccl_tests(gpu, peers, peer_variables):
+def test_beside_nccl_tests(gpu, peers):
     """The figures are for the report: no speed fails a test."""
     arguments = f"--peer {peers('--nccl-tests', '')} --mpirun '{peers('--mpirun', 'mpirun')}'"
     arguments += gpu.size(" --launches 3", " --launches 2 --largest 64 --largest-repeated 64")
-    assert "of graph mode" in gpu.benchmark("nccl_tests.py", arguments, peer_variables())
+    assert "of graph mode" in gpu.benchmark("nccl_tests.py", arguments)
 
 
 @pytest.mark.deadline(150)
-def test_beside_deepeps_own_test(gpu, peers, peer_variables):
+def test_beside_deepeps_own_test(gpu, peers):
     arguments = f"--peer {peers('--deepep-test', 'test_ep.py')} --ranks 2 --sms 8,16 --tokens {gpu.size(1024, 4)}"
-    figures = gpu.benchmark("deepep.py", arguments, peer_variables() | {"EP_DISABLE_GIN": 1})
+    figures = gpu.benchmark("deepep.py", arguments, EP_DISABLE_GIN=1)
     assert "us against" in figures
     assert "not measured" not in figures
 
