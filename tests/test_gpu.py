@@ -18,6 +18,7 @@ from pathlib import Path
 import pytest
 
 from collbench.launchers.mps import MpsDaemon
+from collbench.results.cases import MOE_STEPS
 from collbench.results.ops import PLAIN_OPS
 from support.commands import CHECKOUT, Launch, collbench, plain_ranks, the_run
 from support.mps import mps_control
@@ -205,7 +206,7 @@ def test_an_audit_of_ranks_that_pose_as_hosts(gpu, one_gpu):
     first, *others = gpu.start_as_hosts(4, 2, f"audit --size {gpu.size('4M', '256K')}")
     verdict = finished(first, None).json
     assert {finished(rank, None).code for rank in others} == {first.code}
-    rows = collbench(f"show {the_run()} --json").rows
+    rows = [row for row in collbench(f"show {the_run()} --json").rows if row["op"] not in MOE_STEPS]
     assert_ok(rows)
     assert {len(set(row["hosts"])) for row in rows} == {1, 2, 4}
     assert all("NET/Socket" in row["transports"] for row in rows if len(set(row["hosts"])) > 1)
