@@ -5,11 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, NamedTuple
 
-from collbench.results.cases import MOE, Case
-from collbench.results.ops import OPS
+from collbench.core.cases import MOE, Case
+from collbench.core.ops import OPS
 
 if TYPE_CHECKING:
-    from collbench.backends.comms.base import Library
+    from collbench.backends.comm import Library
 
 # The settings that NCCL can confine to one of its functions, and the function that each op calls.
 NCCL_SCOPED_SETTINGS = {"NCCL_ALGO": "algorithm", "NCCL_PROTO": "protocol"}
@@ -34,7 +34,7 @@ class Backend:
     name: str
     adapter: str  # the Library class, imported in workers only
     default_largest_bytes: int
-    refusal: Callable[[Case, str], str | None]  # why a case cannot run in a mode
+    skip_reason: Callable[[Case, str], str | None]  # why a case cannot run in a mode
     cannot_vary: Callable[[str, str], str | None]  # why a setting means nothing for an op
     on_cpu: bool = False
     device_noun: str = "GPU"

@@ -10,7 +10,7 @@ from pathlib import Path
 import click
 from commands import timed, timed_rows
 
-from collbench.results.grouping import grouped
+from collbench.core.grouping import grouped
 
 
 def plan_like(rows):

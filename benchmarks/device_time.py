@@ -13,11 +13,11 @@ import click
 import numpy as np
 from nccl_tests import OPS as SIX_OPS
 
+from collbench.core.ops import OPS
 from collbench.launchers.layout import Layout, LayoutOptions
 from collbench.measure.calibration import calibrate
 from collbench.measure.method import Method
 from collbench.plans.sweep import SweepOptions, plan_sweep
-from collbench.results.ops import OPS
 from collbench.workloads.catalog import steps_for
 from collbench.workloads.pool import Pool
 

@@ -21,9 +21,9 @@ from commands import COLLBENCH
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+from collbench.core.terminal import print_table
 from collbench.results.history.digest import CACHE_FOLDER
 from collbench.results.history.slowdowns import find_slowdowns
-from collbench.results.terminal import print_table
 from support.histories import in_memory, noisy_times, rows_of, series_of, store
 from support.logs import debug_line, nccl_log
 

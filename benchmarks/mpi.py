@@ -11,8 +11,8 @@ import click
 from commands import timed, timed_rows
 
 from collbench.backends.devices.cpu import Cpu
-from collbench.results.ops import SHARE_ALIGNMENT_BYTES
-from collbench.results.units import format_size
+from collbench.core.ops import SHARE_ALIGNMENT_BYTES
+from collbench.core.units import format_size
 
 RANKS = 2
 # IMB's name for each op, and how many of IMB's messages make collbench's whole array.

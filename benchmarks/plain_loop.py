@@ -9,7 +9,7 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from collbench.results.statistics import FEWEST_SAMPLES, median_interval
+from collbench.core.statistics import FEWEST_SAMPLES, median_interval
 
 # Without a limit, a noisy case would never end. Stopping early only flatters this side.
 MOST_SECONDS = 3

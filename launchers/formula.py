@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
 
 Grid = NDArray[np.int64]
 

@@ -7,8 +7,8 @@ import struct
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from collbench.results.errors import UsageError
-from collbench.results.records import LARGEST_WORLD
+from collbench.core.errors import UsageError
+from collbench.core.records import LARGEST_WORLD
 
 Environment = Mapping[str, str]
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from collbench.core.errors import UsageError, WrongWorld
+from collbench.core.records import LARGEST_WORLD
 from collbench.launchers.formula import Formula, Grid
 from collbench.launchers.presets import PRESETS
-from collbench.results.errors import UsageError, WrongWorld
-from collbench.results.records import LARGEST_WORLD
 
 AXES = ("tp", "cp", "dp", "pp", "ep", "etp", "edp")
 _DENSE_AXES = ("tp", "cp", "dp", "pp")

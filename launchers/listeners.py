@@ -5,7 +5,7 @@ import socket
 from datetime import timedelta
 from typing import TYPE_CHECKING
 
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
 
 if TYPE_CHECKING:
     from torch.distributed import TCPStore

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import NoReturn
 
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
 
 _STARTED = "COLLBENCH_STARTED_MPIRUN"
 # Open MPI refuses root, as which containers run, and more ranks than cores. Other libraries ignore these.

@@ -2,8 +2,8 @@
 
 from collections.abc import Hashable, Sequence
 
+from collbench.core.naming import counted, some
 from collbench.launchers.layout import Groups
-from collbench.results.naming import counted, some
 
 Places = Sequence[Hashable | None]  # by rank; None where it is unknown
 

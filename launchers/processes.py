@@ -7,8 +7,8 @@ import signal
 from collections.abc import Callable
 from typing import TypeVar
 
-from collbench.results.errors import CollbenchError
-from collbench.results.privacy import redact
+from collbench.core.errors import CollbenchError
+from collbench.core.privacy import redact
 
 Result = TypeVar("Result")
 

@@ -11,11 +11,11 @@ from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 
-from collbench.launchers.channel import GRACE_SECONDS, Channel, Message
+from collbench.core.errors import CollbenchError, UsageError
 from collbench.launchers.identity import Identity
 from collbench.launchers.listeners import LOOPBACK, Address, listen, store_client
 from collbench.launchers.processes import in_child
-from collbench.results.errors import CollbenchError, UsageError
+from collbench.runtime.connection import GRACE_SECONDS, Channel, Message
 
 Share = Callable[[Identity, list[Address], float], list[Address]]  # hands rank 0's offer to every rank
 

@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
-from collbench.results.grouping import grouped
-from collbench.results.records import Measurement
+from collbench.core.grouping import grouped
+from collbench.core.records import Measurement
 
 # Up to here a call's time is latency on any link that collbench is meant for.
 LATENCY_BOUND_BYTES = 1024

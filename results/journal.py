@@ -9,9 +9,9 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import Any
 
-from collbench.results.errors import CollbenchError, UsageError
-from collbench.results.files import write_whole
-from collbench.results.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, Measurement, RunInfo
+from collbench.core.errors import CollbenchError, UsageError
+from collbench.core.files import write_whole
+from collbench.core.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, Measurement, RunInfo
 
 
 def stamp(moment: datetime) -> str:

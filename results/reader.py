@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from collbench.results.errors import NewerFormat, UsageError
+from collbench.core.errors import NewerFormat, UsageError
+from collbench.core.moe_shape import MoeShape
+from collbench.core.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, RUN_FILES, Host, Measurement, RankInfo, RunInfo
 from collbench.results.journal import Run, stamp
-from collbench.results.moe_shape import MoeShape
-from collbench.results.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, RUN_FILES, Host, Measurement, RunInfo, Seat
 
 Record = TypeVar("Record")
 
@@ -75,7 +75,7 @@ def _read_info(folder: Path) -> RunInfo:
             raise NewerFormat(
                 f"{folder} has format {version}, and this collbench reads up to {FORMAT_VERSION}: upgrade it"
             )
-        for kind, entries in ((Host, stored["hosts"].values()), (Seat, stored["seats"])):
+        for kind, entries in ((Host, stored["hosts"].values()), (RankInfo, stored["seats"])):
             for entry in entries:
                 _require_known(kind, entry)
         info = build(RunInfo, stored)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from collbench.results.records import Measurement
+from collbench.core.records import Measurement
 
 KNEE_SHARE = 0.95
 # Student's t at 99% for 4 degrees of freedom. Not 95%: a sweep makes this test at every size.

@@ -17,8 +17,8 @@ import torch.distributed as dist
 from cuda.bindings import driver
 
 import collbench as package
-from collbench.backends.comms.nccl import loaded_version
 from collbench.backends.discovery import gpu_is_present
+from collbench.backends.nccl.adapter import loaded_version
 from support.commands import TESTS, Launch, collbench, stand_in
 from support.library_uses import Uses, defined_in, imported
 

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import pytest
 
-from collbench.results.privacy import redact, storable
+from collbench.core.privacy import redact, storable
 
 CHECKS = Path(__file__).with_name("test_gpu.py")
 CHECK_SECONDS = 45  # unless a check has a `deadline` mark

@@ -5,12 +5,12 @@ import sys
 import numpy as np
 import pytest
 
-from collbench.backends.ascend_limits import A2, A3, fused_refusal, moe_buffer_mb, release_of
 from collbench.backends.discovery import npu_is_present
-from collbench.backends.exchanges.catalog import EXCHANGES
-from collbench.backends.exchanges.rules import Situation
-from collbench.results.cases import Case
-from collbench.results.moe_shape import MoeShape
+from collbench.backends.dispatchers import DISPATCHERS
+from collbench.backends.hccl.limits import A2, A3, fused_skip_reason, moe_buffer_mb, release_of
+from collbench.backends.shape_rules import Situation
+from collbench.core.cases import Case
+from collbench.core.moe_shape import MoeShape
 from support.commands import QUICK, collbench
 from support.simulated_ascend import need_mc2, on_ascend
 
@@ -26,7 +26,7 @@ def installed(chip, forms=("", "_v2"), version="2.13.0", **settings):
 
 def mc2_refusal(found, ranks, shape):
     shape = MoeShape(**{"tokens": 128, "hidden": 7168, "experts": 256, "topk": 8} | shape)
-    return EXCHANGES["mc2"].refusal(Situation(shape, False, "isolated", "hccl", [None] * ranks, found))
+    return DISPATCHERS["mc2"].skip_reason(Situation(shape, False, "isolated", "hccl", [None] * ranks, found))
 
 
 def test_auto_takes_hccl_and_records_what_ran(tmp_path):
@@ -54,7 +54,7 @@ def test_auto_takes_hccl_and_records_what_ran(tmp_path):
         "2.13.0",
         None,
     )
-    assert [(seat["device_uuid"][-2:], seat["clique"]) for seat in run.json["seats"]] == [
+    assert [(rank_info["device_uuid"][-2:], rank_info["clique"]) for rank_info in run.json["seats"]] == [
         ("-4", "superpod-7"),
         ("-5", "superpod-7"),
     ]
@@ -116,7 +116,7 @@ def test_mc2_on_the_release_whose_v2_operators_have_no_comm_alg():
 
 def test_mc2_gets_the_buffer_that_its_shape_needs():
     at = Situation(MoeShape(128, 7168, 256, 8), False, "isolated", "hccl", [None] * 8, installed(A2_CHIP))
-    assert EXCHANGES["mc2"].settings(at) == {"HCCL_BUFFSIZE": "228"}
+    assert DISPATCHERS["mc2"].settings(at) == {"HCCL_BUFFSIZE": "228"}
     assert moe_buffer_mb(at.shape, 8, A2, v2=True) < moe_buffer_mb(at.shape, 8, A3, v2=True) == 960
     assert "HCCL_BUFFSIZE must be at least 5" in on_ascend(f"{MOE} --backend mc2", 2, HCCL_BUFFSIZE=4).stderr
 
@@ -164,8 +164,8 @@ def test_a_faulty_operator_is_caught(arguments, operator, statuses):
     ],
 )
 def test_the_limits_of_mc2(chip, forms, ranks, shape, words):
-    refusal = mc2_refusal(installed(chip, forms), ranks, shape)
-    assert words in refusal if words else refusal is None
+    skip_reason = mc2_refusal(installed(chip, forms), ranks, shape)
+    assert words in skip_reason if words else skip_reason is None
 
 
 @pytest.mark.parametrize(
@@ -194,8 +194,8 @@ def test_the_release_of_a_version(release, versions):
     ],
 )
 def test_the_limits_of_mc2_follow_the_release(chip, ranks, shape, last_without, first_with, words):
-    refusal = mc2_refusal(installed(chip, version=last_without), ranks, shape)
-    assert f"with torch_npu {last_without} must be {words}" in refusal
+    skip_reason = mc2_refusal(installed(chip, version=last_without), ranks, shape)
+    assert f"with torch_npu {last_without} must be {words}" in skip_reason
     assert mc2_refusal(installed(chip, version=first_with), ranks, shape) is None
 
 
@@ -218,8 +218,8 @@ def test_the_hierarchical_route_is_refused_where_no_argument_overrides_it():
     ],
 )
 def test_the_limits_of_the_fused_matmuls(op, dtype, k, chip, ranks, hosts, words):
-    refusal = fused_refusal(Case(op, dtype, 2**20, shape={"k": k, "n": 64}), chip, ranks, hosts)
-    assert words in refusal if words else refusal is None
+    skip_reason = fused_skip_reason(Case(op, dtype, 2**20, shape={"k": k, "n": 64}), chip, ranks, hosts)
+    assert words in skip_reason if words else skip_reason is None
 
 
 def test_a_fused_operator_past_its_limits_leaves_the_unfused_pair():

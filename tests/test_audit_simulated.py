@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from collbench.audit.matching import every_pair
 from collbench.audit.references import References, Thresholds
 from collbench.audit.verdict import baseline_of, judge
-from collbench.execution.misfits import misfits
-from collbench.results.errors import UsageError
-from collbench.results.naming import host_list
+from collbench.core.errors import UsageError
+from collbench.core.naming import host_list
+from collbench.runtime.misfits import misfits
 from support.simulated_cluster import LINK, Cluster, random_trial
 
 

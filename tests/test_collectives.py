@@ -2,7 +2,7 @@
 
 import pytest
 
-from collbench.results.ops import PLAIN_OPS
+from collbench.core.ops import PLAIN_OPS
 from support.commands import QUICK, collbench, stand_in
 
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from collbench import load
 from collbench.audit.references import References
 from collbench.audit.verdict import judge
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
 from collbench.results.exporters import FORMATS
 from collbench.results.journal import Journal
 from support.commands import DATA

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from collbench.backends.exchanges.catalog import EXCHANGES
-from collbench.backends.exchanges.rules import Situation
-from collbench.results.moe_shape import MoeShape
+from collbench.backends.dispatchers import DISPATCHERS
+from collbench.backends.shape_rules import Situation
+from collbench.core.moe_shape import MoeShape
 from support import deepep_limits
 from support.commands import collbench, plain_ranks, stand_in
 from support.recorded_nvml import RECORDED
@@ -212,8 +212,8 @@ def test_a_version_without_the_class_is_refused():
     ],
 )
 def test_shape_rules(name, version, nodes, changes, message):
-    refusal = EXCHANGES[name].refusal(situation(version, nodes, **changes))
-    assert message in refusal if message else refusal is None
+    skip_reason = DISPATCHERS[name].skip_reason(situation(version, nodes, **changes))
+    assert message in skip_reason if message else skip_reason is None
 
 
 @pytest.mark.parametrize("ranks", [2, 8, 16, 24, 64, 160])
@@ -230,8 +230,8 @@ def test_v1_admits_just_what_its_kernels_take(ranks):
     for given in (usual | change for change in changes):
         config = given["sms"], given["nvl_chunk"], 720, given["rdma_chunk"], 128
         failures = deepep_limits.v1_normal(ranks, given["hidden"], given["fp8"], 8, given["experts"], config)
-        refusal = EXCHANGES["deepep-v1"].refusal(situation("2.1.0", nodes, **given))
-        assert bool(refusal) == bool(failures), (given, refusal, failures)
+        skip_reason = DISPATCHERS["deepep-v1"].skip_reason(situation("2.1.0", nodes, **given))
+        assert bool(skip_reason) == bool(failures), (given, skip_reason, failures)
 
 
 def test_v2_admits_just_what_its_hybrid_kernels_take():
@@ -239,12 +239,12 @@ def test_v2_admits_just_what_its_hybrid_kernels_take():
         if (experts := domains * size * local) <= 2048 and domains * size <= 1024:
             at = situation("2.1.0", nodes_of(domains, size), experts=experts, sms=sms)
             failures = deepep_limits.v2_hybrid(domains, size, experts, sms)
-            assert bool(EXCHANGES["deepep-v2"].refusal(at)) == bool(failures), (domains, size, local, sms)
+            assert bool(DISPATCHERS["deepep-v2"].skip_reason(at)) == bool(failures), (domains, size, local, sms)
 
 
 def test_each_backend_has_a_memory_estimate_of_its_own():
     def gib(name, nodes, **changes):
-        return EXCHANGES[name].memory_bytes(situation("2.1.0", nodes, tokens=4096, experts=256, **changes)) / 2**30
+        return DISPATCHERS[name].memory_bytes(situation("2.1.0", nodes, tokens=4096, experts=256, **changes)) / 2**30
 
     # A rank's tokens are 56 MiB. v1 has room for them for each of 256 experts, and v2 for each of 8 ranks.
     assert gib("deepep-v1", nodes_of(1), kernel="low-latency") == pytest.approx(98.3, abs=0.1)

@@ -14,7 +14,7 @@ from markdown_it import MarkdownIt
 from prometheus_client.parser import text_string_to_metric_families
 
 import collbench
-from collbench.results.records import Measurement
+from collbench.core.records import Measurement
 from support.histories import store
 from support.in_process import call, document
 from support.logs import nccl_log

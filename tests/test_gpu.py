@@ -17,9 +17,9 @@ from pathlib import Path
 
 import pytest
 
-from collbench.launchers.mps import MpsDaemon
-from collbench.results.cases import MOE_STEPS
-from collbench.results.ops import PLAIN_OPS
+from collbench.core.ops import PLAIN_OPS
+from collbench.runtime.mps import MpsDaemon
+from collbench.core.cases import MOE_STEPS
 from support.commands import CHECKOUT, Launch, collbench, plain_ranks, the_run
 from support.mps import mps_control
 from support.simulated_peers import simulated_peers

@@ -7,9 +7,9 @@ import pytest
 
 from collbench.backends.devices.cpu import available_memory_bytes
 from collbench.backends.discovery import gpu_is_present, npu_is_present
+from collbench.core.errors import UsageError
 from collbench.launchers.identity import identify
 from collbench.launchers.rendezvous import stays_on_loopback
-from collbench.results.errors import UsageError
 from support.pyxis import in_pytorch_image
 
 STEP = {

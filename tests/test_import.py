@@ -9,7 +9,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from collbench.results.ops import PLAIN_OPS
+from collbench.core.ops import PLAIN_OPS
 from support.commands import CHECKOUT, DATA
 from support.in_process import call, document
 from support.logs import SIZES, debug_line, hccl_log, nccl_log, time_of
@@ -29,7 +29,7 @@ def figures(rows):
     return [(row["size_bytes"], row["in_place"], row["time_us"]) for row in rows if row["status"] != "failed"]
 
 
-def refusal(text, options=""):
+def skip_reason(text, options=""):
     message = call(f"import - {options}", expect=2, stdin=text).stderr
     assert not list(Path().glob("collbench-runs/*")), "a refused import left a run"
     return message
@@ -52,7 +52,12 @@ def test_a_log_keeps_its_figures_hosts_and_versions():
     assert (row["op"], row["dtype"], row["redop"], row["source"]) == ("all_reduce", "float32", "sum", "nccl-tests")
     assert (row["hosts"], row["ranks"], row["wrong_elements"], row["sms"]) == (["a1", "a2"], [0, 1, 2, 3], 0, None)
     assert row["busbw_gb_per_s"] == pytest.approx(1.5 * SIZES[-1] / row["time_us"] / 1e3)
-    assert [(seat["host"], seat["local_rank"]) for seat in run["seats"]] == [("a1", 0), ("a1", 1), ("a2", 0), ("a2", 1)]
+    assert [(rank_info["host"], rank_info["local_rank"]) for rank_info in run["seats"]] == [
+        ("a1", 0),
+        ("a1", 1),
+        ("a2", 0),
+        ("a2", 1),
+    ]
     assert run["hosts"]["a2"]["versions"] == {"nccl": "2.28.7", "nccl-tests": "2.17.6"}
 
 
@@ -105,8 +110,8 @@ def test_the_figures_settle_an_op_that_is_not_named(op, per_host, old):
 
 def test_an_op_that_the_figures_leave_open_is_asked_for():
     log = nccl_log("scatter", named=False)
-    assert "gather and scatter alike. Give --op" in refusal(log)
-    assert "not those of all_reduce" in refusal(log, "--op all_reduce")
+    assert "gather and scatter alike. Give --op" in skip_reason(log)
+    assert "not those of all_reduce" in skip_reason(log, "--op all_reduce")
     assert imported(log, "--op scatter")["measurements"][0]["op"] == "scatter"
     assert imported("+ srun build/gather_perf -b 1M\n" + log)["measurements"][0]["op"] == "gather"
 
@@ -133,7 +138,7 @@ def test_rccl_tests_is_a_source_of_its_own():
 
 
 def test_hccl_test_has_its_bandwidth_recomputed_and_no_guessed_ranks():
-    assert "Give --op" in refusal(hccl_log())
+    assert "Give --op" in skip_reason(hccl_log())
     row = imported(hccl_log(), "--op all_reduce")["measurements"][-1]
     assert row["algbw_gb_per_s"] == pytest.approx(SIZES[-1] / time_of(SIZES[-1]) / 1e3)
     assert (row["status"], row["busbw_gb_per_s"], row["ranks"], row["dtype"]) == ("ok", None, [], None)
@@ -212,9 +217,9 @@ def test_jobs_that_print_at_once_are_parted_by_their_labels_or_refused():
         logs = prefixed(nccl_log(), first), prefixed(nccl_log(hosts=("b1", "b2"), slower=2), second)
         return "".join(a + b for a, b in zip(*(log.splitlines(keepends=True) for log in logs), strict=True))
 
-    assert "separate jobs is mixed" in refusal(woven("", ""))
+    assert "separate jobs is mixed" in skip_reason(woven("", ""))
     head, tail = nccl_log().split(str(SIZES[3]).rjust(12), 1)
-    assert "separate jobs is mixed" in refusal(head + nccl_log(hosts=("b1", "b2")) + str(SIZES[3]) + tail)
+    assert "separate jobs is mixed" in skip_reason(head + nccl_log(hosts=("b1", "b2")) + str(SIZES[3]) + tail)
     run = imported(woven("0: ", "4: "))
     [other] = run["other_runs"]
     assert (figures(run["measurements"]), list(other["hosts"])) == (WHOLE, ["b1", "b2"])
@@ -235,10 +240,10 @@ def test_a_folder_is_one_run_with_a_group_for_each_job():
 
 
 def test_what_is_no_log_is_refused():
-    assert "holds no output of nccl-tests" in refusal("hello\n")
-    assert "UTF-8" in refusal(nccl_log().encode("utf-16"))
-    assert "limit of 1 MiB for a line" in refusal(nccl_log() + "x" * 2**21)
-    assert "limit of 1,048,576 ranks" in refusal(nccl_log().replace("Rank  3", "Rank 99999999"))
+    assert "holds no output of nccl-tests" in skip_reason("hello\n")
+    assert "UTF-8" in skip_reason(nccl_log().encode("utf-16"))
+    assert "limit of 1 MiB for a line" in skip_reason(nccl_log() + "x" * 2**21)
+    assert "limit of 1,048,576 ranks" in skip_reason(nccl_log().replace("Rank  3", "Rank 99999999"))
     assert "No such file" in call("import absent.log", expect=2).stderr
 
 

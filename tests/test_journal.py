@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 
 from collbench.cli.main import main
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
 from collbench.results.journal import Journal
 from collbench.results.reader import read_run
 from support.commands import DATA, collbench

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from collbench.cli.main import main
+from collbench.core.errors import UsageError
 from collbench.launchers.layout import AXES, Layout, LayoutOptions
-from collbench.results.errors import UsageError
 
 sizes = st.integers(1, 4)
 

@@ -8,10 +8,10 @@ import pytest
 from collbench.audit.references import References
 from collbench.audit.traffic import dispatch_rounds
 from collbench.audit.verdict import judge
-from collbench.backends.exchanges.catalog import EXCHANGES
+from collbench.backends.dispatchers import DISPATCHERS
+from collbench.core.moe_shape import MoeShape
 from collbench.plans.moe import MoePlan
-from collbench.plans.moe_libraries import nic_rate_of_a_gpu, on_every_host, probe_libraries
-from collbench.results.moe_shape import MoeShape
+from collbench.runtime.libraries import nic_rate_of_a_gpu, on_every_host, probe_libraries
 from support.commands import collbench
 from support.records import row
 from support.servers import Server, gpu_server
@@ -47,7 +47,7 @@ def install(name, source):
 def test_an_odd_deep_ep_is_absent_with_its_reason(monkeypatch, source, message):
     monkeypatch.syspath_prepend(install("deep_ep", source))
     installed = probe_libraries(["deepep-v1"], 6 if "sleep" in (source or "") else 180)
-    assert message in EXCHANGES["deepep-v1"].absence("nccl", installed)
+    assert message in DISPATCHERS["deepep-v1"].absence("nccl", installed)
 
 
 def test_a_broken_torch_npu_leaves_deep_ep_alone(monkeypatch):
@@ -56,12 +56,12 @@ def test_a_broken_torch_npu_leaves_deep_ep_alone(monkeypatch):
     Path("site/deep_ep-1.2.1.dist-info/METADATA").write_text("Name: deep_ep\nVersion: 1.2.1+9af0e0d\n")
     monkeypatch.syspath_prepend(install("deep_ep", BUFFER))
     monkeypatch.delitem(sys.modules, "torch_npu", raising=False)
-    installed = probe_libraries(EXCHANGES, 180)
-    assert (installed["versions"], EXCHANGES["deepep-v1"].absence("nccl", installed)) == (
+    installed = probe_libraries(DISPATCHERS, 180)
+    assert (installed["versions"], DISPATCHERS["deepep-v1"].absence("nccl", installed)) == (
         {"deep_ep": "1.2.1+9af0e0d"},
         None,
     )
-    assert "exited with status 4" in EXCHANGES["mc2"].absence("hccl", installed)
+    assert "exited with status 4" in DISPATCHERS["mc2"].absence("hccl", installed)
 
 
 @pytest.mark.parametrize("source", [BUFFER, "import os; os._exit(4)"])

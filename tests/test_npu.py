@@ -11,7 +11,7 @@ pytestmark = pytest.mark.npu
 def test_auto_takes_hccl_on_every_npu(mode):
     run = collbench(f"run -b 1K -e 16M -f 128 --mode {mode} --json")
     assert {(row["backend"], row["status"]) for row in run.rows} == {("hccl", "ok")}
-    assert len({seat["device_uuid"] for seat in run.json["seats"]}) == run.json["world"]
+    assert len({rank_info["device_uuid"] for rank_info in run.json["seats"]}) == run.json["world"]
 
 
 def test_workers_that_are_started_again_find_their_ports_free():

@@ -5,13 +5,13 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collbench.results.cases import Case
-from collbench.results.ops import DTYPE_BYTES, REDOPS
+from collbench.core.cases import Case
+from collbench.core.ops import DTYPE_BYTES, REDOPS
 from collbench.workloads import patterns
 
 CPU = torch.device("cpu")
 FOLDS = {"sum": torch.add, "avg": torch.add, "prod": torch.mul, "min": torch.minimum, "max": torch.maximum}
-CHECKABLE = [(d, r) for d in DTYPE_BYTES for r in REDOPS if not Case("all_reduce", d, 8, r).refusal(2)]
+CHECKABLE = [(d, r) for d in DTYPE_BYTES for r in REDOPS if not Case("all_reduce", d, 8, r).skip_reason(2)]
 
 
 def filled(pattern, count, dtype):

@@ -9,9 +9,9 @@ from collbench.audit.references import References, link_rate_of_nics
 from collbench.audit.verdict import judge
 from collbench.backends.catalog import BACKENDS
 from collbench.cli import audit as audit_command
+from collbench.core.records import Host, RankInfo
 from collbench.hosts.near_nics import near_nics
 from collbench.results.journal import Run
-from collbench.results.records import Host, Seat
 from support import machines
 from support.machines import DPU, add_beside, add_virtual_function, bond, function_of, switched, virtual_machine
 from support.records import info
@@ -49,7 +49,10 @@ def named(verdict):
 
 
 def given(cluster):
-    return [seat.nic and seat.nic.replace("mlx5_", "").replace(":1", "") for seat in cluster.seats[: cluster.rails]]
+    return [
+        rank_info.nic and rank_info.nic.replace("mlx5_", "").replace(":1", "")
+        for rank_info in cluster.seats[: cluster.rails]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -139,7 +142,9 @@ def test_one_tcp_connection_is_held_to_one_link_of_a_bond(tmp_path, monkeypatch)
     host = Host(
         versions={}, environment={}, rdma_nics=[], report=machines.bonded(tmp_path).inspect(monkeypatch.setattr)
     )
-    assert link_rate_of_nics(info(seats=[Seat(rank=0, host="a", local_rank=0, nic="bond0")], hosts={"a": host})) == 25
+    assert (
+        link_rate_of_nics(info(seats=[RankInfo(rank=0, host="a", local_rank=0, nic="bond0")], hosts={"a": host})) == 25
+    )
 
 
 SHAPES = {
@@ -182,7 +187,7 @@ def test_a_healthy_cluster_passes_at_its_rails_whole_rate(tmp_path, monkeypatch,
     on_rails = {
         rank for round_ in cluster.rounds if round_.label == "rail" for group in round_.groups for rank in group
     }
-    assert on_rails == {seat.rank for seat in cluster.seats if seat.nic}
+    assert on_rails == {rank_info.rank for rank_info in cluster.seats if rank_info.nic}
     whole = [round_ for round_ in cluster.rounds if round_.stage in ("inside nodes", "all ranks")]
     assert [(sum(map(len, each.groups)), each.rank_settings) for each in whole] == [(len(cluster.seats), {})] * 2
 

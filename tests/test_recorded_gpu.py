@@ -7,13 +7,16 @@ import types
 import pynvml
 import pytest
 
-from collbench.backends.comms import nccl, nccl_conf, nccl_log, nccl_settings
-from collbench.backends.comms.base import Setup
-from collbench.backends.comms.errors import cause
+from collbench.backends.comm import Setup
 from collbench.backends.devices import kernels, nvml
-from collbench.execution.advice import warnings_for
-from collbench.results.errors import Unsupported
-from collbench.results.records import Host
+from collbench.backends.errors import cause
+from collbench.backends.nccl import adapter as nccl
+from collbench.backends.nccl import conf as nccl_conf
+from collbench.backends.nccl import log as nccl_log
+from collbench.backends.nccl import settings as nccl_settings
+from collbench.core.errors import Unsupported
+from collbench.core.records import Host
+from collbench.runtime.advice import warnings_for
 from support.recorded_nvml import RECORDED, install_nvml
 from support.records import info, row
 

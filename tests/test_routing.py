@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from collbench.plans.models import PRESETS, read_model
-from collbench.results.errors import UsageError
-from collbench.results.moe_shape import MoeShape
-from collbench.workloads.routing import read_replay, require_valid, route, to_slots
-from collbench.workloads.traffic import count_traffic
+from collbench.core.errors import UsageError
+from collbench.core.moe_shape import MoeShape
+from collbench.workloads.moe.models import PRESETS, read_model
+from collbench.workloads.moe.routing import read_replay, require_valid, route, to_slots
+from collbench.workloads.moe.traffic import count_traffic
 
 V3 = MoeShape(512, **PRESETS["deepseek-v3"])
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from collbench.results.ops import PLAIN_OPS
+from collbench.core.ops import PLAIN_OPS
 from support.commands import collbench, plain_ranks, stand_in, stored_info, the_run
 from support.in_process import call
 from support.mps import mps_control
@@ -35,7 +35,7 @@ def test_what_nccl_did_is_recorded():
     assert (row["transports"], row["shared_device"], row["ranks"]) == (["P2P"], False, [0, 1, 2])
     (host,) = run.json["hosts"].values()
     assert (host["versions"]["nccl"], host["environment"]["NCCL_MAX_CTAS"]) == ("2.28.9", "8")
-    assert len({seat["device_uuid"] for seat in run.json["seats"]}) == 3
+    assert len({rank_info["device_uuid"] for rank_info in run.json["seats"]}) == 3
     assert not (the_run() / "debug").exists()
 
 
@@ -95,7 +95,7 @@ def test_ranks_that_pose_as_hosts_on_one_of_several_gpus_share_its_sms(tmp_path)
     first, *_ = [rank.finish() for rank in ranks]
     (row,) = first.rows
     assert (row["sms"], row["transports"], row["hosts"]) == (32, ["NET/Socket"], ["n0", "n1", "n2"])
-    assert {seat["device_uuid"][-1] for seat in first.json["seats"]} == {"1"}
+    assert {rank_info["device_uuid"][-1] for rank_info in first.json["seats"]} == {"1"}
     assert "without MPS" not in first.stderr
 
 
@@ -151,7 +151,7 @@ def test_isolation_that_costs_nvlink_is_said():
     first, second = plain_ranks(2, SMALL, program=GPU, env=lambda rank: {"CUDA_VISIBLE_DEVICES": rank})
     assert "their NVLink" in first.finish().stderr
     second.finish()
-    assert [seat["device_uuid"][-1] for seat in first.json["seats"]] == ["0", "1"]
+    assert [rank_info["device_uuid"][-1] for rank_info in first.json["seats"]] == ["0", "1"]
 
 
 @pytest.mark.parametrize(("cliques", "warned"), [("11", False), ("12", True)])

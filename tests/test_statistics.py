@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from collbench.core.statistics import median_interval, percentile
 from collbench.measure.method import Method
 from collbench.measure.sample_count import further_count, pilot_count
 from collbench.results.curves import landmarks
-from collbench.results.statistics import median_interval, percentile
 from support.records import row
 from support.virtual_device import NOISES, coverage, plain_comm, plain_step, sample
 

@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from collbench.core.errors import UsageError
 from collbench.hosts.topology import (
     LARGEST_FILE_BYTES,
     read_topology,
@@ -15,7 +16,6 @@ from collbench.hosts.topology import (
     switch_from_environment,
     switches_from_conf,
 )
-from collbench.results.errors import UsageError
 from support.commands import CHECKOUT
 
 TREE = (

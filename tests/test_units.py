@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from collbench.results.errors import UsageError
-from collbench.results.naming import name_ranks, spans
-from collbench.results.ops import OPS, bytes_by_distance, bytes_by_position
-from collbench.results.privacy import redact, storable
-from collbench.results.units import format_size, parse_rate, parse_size
+from collbench.core.errors import UsageError
+from collbench.core.naming import name_ranks, spans
+from collbench.core.ops import OPS, bytes_by_distance, bytes_by_position
+from collbench.core.privacy import redact, storable
+from collbench.core.units import format_size, parse_rate, parse_size
 
 
 @pytest.mark.parametrize(

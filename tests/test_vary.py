@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
+from collbench.core.errors import UsageError
 from collbench.plans.vary import Variation
-from collbench.results.errors import UsageError
 from collbench.results.variations import compare_values
 from support.commands import QUICK, collbench, stand_in
 from support.network import Network

@@ -10,7 +10,7 @@ import torch
 from collbench.backends.devices.facts import Facts
 
 Call = Callable[[], object]
-Mark = Any  # a moment on the device's clock
+Event = Any  # a moment on the device's clock
 
 
 @dataclass(frozen=True)
@@ -33,25 +33,25 @@ class Device(ABC):
         """The memory that buffers may take, which leaves room for the library's own."""
 
     @abstractmethod
-    def mark(self) -> Mark:
+    def record_event(self) -> Event:
         """The moment at which all work issued so far is done."""
 
     @abstractmethod
-    def elapsed_us(self, start: Mark, end: Mark) -> float: ...
+    def elapsed_us(self, start: Event, end: Event) -> float: ...
 
     @abstractmethod
     def synchronize(self) -> None: ...
 
     @abstractmethod
-    def beside(self, calls: Sequence[Call]) -> Callable[[], list[Mark]]:
+    def beside(self, calls: Sequence[Call]) -> Callable[[], list[Event]]:
         """Starts the calls beside the work that follows. The result gives the marks before, between and after."""
 
-    def marked(self, calls: Sequence[Call]) -> list[Mark]:
-        marks = [self.mark()]
+    def record_between(self, calls: Sequence[Call]) -> list[Event]:
+        events = [self.record_event()]
         for call in calls:
             call()
-            marks.append(self.mark())
-        return marks
+            events.append(self.record_event())
+        return events
 
 
 class Accelerator(Device):
@@ -60,11 +60,11 @@ class Accelerator(Device):
     has_gate = True  # whether `hold` works here
 
     @abstractmethod
-    def hold(self, seconds: float) -> None:
+    def delay(self, seconds: float) -> None:
         """Queues a delay of at least this long: the gate."""
 
     @abstractmethod
-    def reached(self, mark: Mark) -> bool: ...
+    def reached(self, event: Event) -> bool: ...
 
     @abstractmethod
     def capture(self, calls: Sequence[Call]) -> Call:

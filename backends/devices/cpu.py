@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from collbench.backends.devices.base import Call, Device, Mark
+from collbench.backends.devices.base import Call, Device, Event
 from collbench.backends.devices.facts import Facts
 
 # gloo copies some ops' buffers, up to twice over.
@@ -30,20 +30,20 @@ class Cpu(Device):
     def spare_bytes(self) -> int:
         return int(available_memory_bytes() * _BUFFER_SHARE_OF_MEMORY)
 
-    def mark(self) -> Mark:
+    def record_event(self) -> Event:
         return time.perf_counter_ns()
 
-    def elapsed_us(self, start: Mark, end: Mark) -> float:
+    def elapsed_us(self, start: Event, end: Event) -> float:
         return float(end - start) / 1e3
 
     def synchronize(self) -> None:
         """Calls on the host are done when they return."""
 
-    def beside(self, calls: Sequence[Call]) -> Callable[[], list[Mark]]:
+    def beside(self, calls: Sequence[Call]) -> Callable[[], list[Event]]:
         thread = ThreadPoolExecutor(1, initializer=torch.set_num_threads, initargs=(1,))
-        marks = thread.submit(self.marked, calls)
+        events = thread.submit(self.record_between, calls)
         thread.shutdown(wait=False)
-        return marks.result
+        return events.result
 
 
 def available_memory_bytes(root: Path = Path("/")) -> int:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from collbench.backends.devices import kernels, nvml
-from collbench.backends.devices.base import Call, Kernel, Mark
+from collbench.backends.devices.base import Call, Event, Kernel
 from collbench.backends.devices.cpu import Cpu
 from collbench.backends.devices.streams import StreamDevice
 
@@ -26,7 +26,7 @@ class Cuda(StreamDevice):
         self.reads_graphs = hasattr(torch.cuda.CUDAGraph, "raw_cuda_graph")  # from torch 2.8
         self._group_reads_graphs = False
 
-    def hold(self, seconds: float) -> None:
+    def delay(self, seconds: float) -> None:
         # A timed spin, not a flag that the host sets: a call that waits for the device cannot deadlock on it.
         torch.cuda._sleep(int(seconds * _CYCLES_PER_SECOND))
 
@@ -35,7 +35,7 @@ class Cuda(StreamDevice):
 
     def agree_on_counting(self, largest: Callable[[Sequence[int]], list[int]]) -> None:
         # The profiler runs the call, and would wait for ever for a rank that only captures it.
-        self.reads_graphs = self.reads_graphs and self._blocks_by_capture(lambda: self.hold(0)) is not None
+        self.reads_graphs = self.reads_graphs and self._blocks_by_capture(lambda: self.delay(0)) is not None
         self._group_reads_graphs = not largest([int(not self.reads_graphs)])[0]
 
     def count_sms(self, call: Call, blocks_host: bool) -> int | None:
@@ -70,9 +70,9 @@ class CudaMemory(Cpu):
     def spare_bytes(self) -> int:
         return self._gpu.spare_bytes()
 
-    def mark(self) -> Mark:
+    def record_event(self) -> Event:
         self.synchronize()
-        return super().mark()
+        return super().record_event()
 
     def synchronize(self) -> None:
         self._gpu.synchronize()

@@ -10,10 +10,10 @@ import torch
 import torch_npu
 from ClusterShell.RangeSet import RangeSet
 
-from collbench.backends.ascend_limits import A3, chip_family
 from collbench.backends.devices.base import Call, Kernel
 from collbench.backends.devices.facts import Facts
 from collbench.backends.devices.streams import StreamDevice
+from collbench.backends.hccl.limits import A3, chip_family
 
 _USUAL_CACHE_BYTES = 192 * 2**20  # an A2's, for a torch_npu that does not tell
 _TRIED_CYCLES = [4**power for power in range(6, 16)]
@@ -46,7 +46,7 @@ class Npu(StreamDevice):
         self._cycles_per_second = self._delay_rate()
         self.has_gate = self._cycles_per_second > 0
 
-    def hold(self, seconds: float) -> None:
+    def delay(self, seconds: float) -> None:
         self.runtime._sleep(max(1, int(seconds * self._cycles_per_second)))
 
     def capture(self, calls: Sequence[Call]) -> Call:
@@ -69,7 +69,7 @@ class Npu(StreamDevice):
         return 0
 
     def _delay_us(self, cycles: int) -> float:
-        start, end = self.marked([lambda: self.runtime._sleep(cycles)])
+        start, end = self.record_between([lambda: self.runtime._sleep(cycles)])
         self.synchronize()
         return self.elapsed_us(start, end)
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from collbench.backends.devices.base import Accelerator, Call, Mark
+from collbench.backends.devices.base import Accelerator, Call, Event
 
 # A library allocates as it connects, after the buffers are in place.
 _LIBRARY_RESERVE_BYTES = 4 * 2**30
@@ -22,25 +22,25 @@ class StreamDevice(Accelerator):
         free, _ = self.runtime.mem_get_info()
         return int(free - min(_LIBRARY_RESERVE_BYTES, free // 2))
 
-    def mark(self) -> Mark:
+    def record_event(self) -> Event:
         event = self.runtime.Event(enable_timing=True)
         event.record()
         return event
 
-    def elapsed_us(self, start: Mark, end: Mark) -> float:
+    def elapsed_us(self, start: Event, end: Event) -> float:
         return float(start.elapsed_time(end)) * 1e3
 
     def synchronize(self) -> None:
         self.runtime.synchronize()
 
-    def reached(self, mark: Mark) -> bool:
-        return bool(mark.query())
+    def reached(self, event: Event) -> bool:
+        return bool(event.query())
 
-    def beside(self, calls: Sequence[Call]) -> Callable[[], list[Mark]]:
-        self._side_stream.wait_event(self.mark())
+    def beside(self, calls: Sequence[Call]) -> Callable[[], list[Event]]:
+        self._side_stream.wait_event(self.record_event())
         with self.runtime.stream(self._side_stream):
-            marks = self.marked(calls)
-        return lambda: marks
+            events = self.record_between(calls)
+        return lambda: events
 
     def _replay_of(self, graph: Any, calls: Sequence[Call]) -> Call:
         self.synchronize()

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from collbench.audit.evidence import GPU_PAIRS, Family, Trial, families
 from collbench.audit.groups import Families, slow_inside
-from collbench.audit.pairs import Picture, Port
+from collbench.audit.pairs import Endpoint, PairAnalysis
 from collbench.audit.references import Thresholds
-from collbench.results.findings import Finding
-from collbench.results.naming import host_list, spans
-from collbench.results.records import Measurement, Seat
+from collbench.core.findings import Finding
+from collbench.core.naming import host_list, spans
+from collbench.core.records import Measurement, RankInfo
 
 _CHECK_HOST = "A fault at 2 nodes points to the host: check its PCIe links, NICs, cables and switch ports"
 _CHECK_NIC = "Check that NIC's PCIe link, cable, optics and switch port"
@@ -25,15 +25,15 @@ def against(trial: Trial, reference: float) -> str:
     return f"reaches {rate(trial.rate)} against {rate(reference)}" if trial.rate else f"failed: {trial.row.reason}"
 
 
-def dropped_out(rows: Sequence[Measurement], seats: Sequence[Seat]) -> Iterator[Finding]:
+def dropped_out(rows: Sequence[Measurement], rank_infos: Sequence[RankInfo]) -> Iterator[Finding]:
     """Nodes that never came, died or hung by themselves."""
     causes: dict[str | None, dict[int, str]] = defaultdict(dict)
-    for seat in seats:
-        if seat.problem:
-            causes[seat.host][seat.rank] = seat.problem
+    for rank_info in rank_infos:
+        if rank_info.problem:
+            causes[rank_info.host][rank_info.rank] = rank_info.problem
     for row in rows:
         for rank in row.suspects or ():
-            causes[seats[rank].host].setdefault(rank, f"ended a case: {row.reason}")
+            causes[rank_infos[rank].host].setdefault(rank, f"ended a case: {row.reason}")
     for host, by_rank in causes.items():
         who = f"rank {spans(sorted(by_rank))}" + (f" on {host}" if host else ", whose host is unknown,")
         advice = "Check that the node is up, and its kernel log and the job's output there"
@@ -41,17 +41,17 @@ def dropped_out(rows: Sequence[Measurement], seats: Sequence[Seat]) -> Iterator[
 
 
 def inside_nodes(
-    found: Families, rows: Sequence[Measurement], seats: Sequence[Seat], thresholds: Thresholds
+    found: Families, rows: Sequence[Measurement], rank_infos: Sequence[RankInfo], thresholds: Thresholds
 ) -> Iterator[Finding]:
     gpus: dict[str, list[str]] = defaultdict(list)
-    for trials in families((row for row in rows if row.stage == GPU_PAIRS), seats).values():
-        picture = Picture(trials, lambda trial: (min(trial.row.ranks), max(trial.row.ranks)), thresholds)
-        for rank, tried in picture.convicted.items():
-            if (share := statistics.fmean(map(picture.share, tried))) < thresholds.confirmed:
-                seat = seats[rank]
-                text = f"GPU {seat.local_rank} ({seat.device_uuid}) reaches {share:.0%} of other GPU pairs' bandwidth"
-                gpus[seat.host or ""].append(text)
-    slow = slow_inside(found, seats, thresholds, 2)
+    for trials in families((row for row in rows if row.stage == GPU_PAIRS), rank_infos).values():
+        analysis = PairAnalysis(trials, lambda trial: (min(trial.row.ranks), max(trial.row.ranks)), thresholds)
+        for rank, tried in analysis.faulty.items():
+            if (share := statistics.fmean(map(analysis.share, tried))) < thresholds.confirmed:
+                rank_info = rank_infos[rank]
+                text = f"GPU {rank_info.local_rank} ({rank_info.device_uuid}) reaches {share:.0%} of other GPU pairs' bandwidth"
+                gpus[rank_info.host or ""].append(text)
+    slow = slow_inside(found, rank_infos, thresholds, 2)
     for host in dict.fromkeys([*slow, *gpus]):
         evidence = gpus[host]
         if host in slow:
@@ -60,25 +60,29 @@ def inside_nodes(
         yield Finding("node", [host], "fault", f"{'; '.join(evidence)} (threshold {thresholds.peers:.0%}). {advice}")
 
 
-def slow_ports(pictures: Mapping[Family, Picture[Port]], crowded: bool, thresholds: Thresholds) -> Iterator[Finding]:
+def slow_endpoints(
+    analyses: Mapping[Family, PairAnalysis[Endpoint]], crowded: bool, thresholds: Thresholds
+) -> Iterator[Finding]:
     """One finding for a host whose rails are all slow, and else one for each NIC."""
     reported: set[str] = set()
-    for family, picture in pictures.items():
+    for family, analysis in analyses.items():
         rails: dict[str, set[int | None]] = defaultdict(set)
-        for host, rail in picture.proven | picture.doubted:
+        for host, rail in analysis.proven | analysis.doubted:
             rails[host].add(rail)
         by_host: dict[str, dict[int | None, list[Trial]]] = defaultdict(dict)
-        for (host, rail), tried in picture.convicted.items():
-            if host not in reported and _is_certain(picture, tried, crowded):
+        for (host, rail), tried in analysis.faulty.items():
+            if host not in reported and _is_certain(analysis, tried, crowded):
                 by_host[host][rail] = tried
         for host, by_rail in by_host.items():
             reported.add(host)
             # Noise may clear one rail in eight of a slow node, but a good rail is never doubted.
-            if len(by_rail) >= 0.75 * len(rails[host]) and all((host, rail) in picture.doubted for rail in rails[host]):
+            if len(by_rail) >= 0.75 * len(rails[host]) and all(
+                (host, rail) in analysis.doubted for rail in rails[host]
+            ):
                 tried = [trial for trials in by_rail.values() for trial in trials]
                 subject = host + (f", on {len(by_rail)} rails," if len(by_rail) > 1 else "")
                 yield Finding(
-                    "node", [host], "fault", _evidence(subject, host, family, picture, tried, thresholds, _CHECK_HOST)
+                    "node", [host], "fault", _evidence(subject, host, family, analysis, tried, thresholds, _CHECK_HOST)
                 )
                 continue
             by_nic: dict[object, list[int]] = defaultdict(list)
@@ -88,22 +92,22 @@ def slow_ports(pictures: Mapping[Family, Picture[Port]], crowded: bool, threshol
                 subject = f"{host}, local rank {spans(sorted(users))}" + (
                     f", through {nic}," if isinstance(nic, str) else ","
                 )
-                text = _evidence(subject, host, family, picture, by_rail[min(users)], thresholds, _CHECK_NIC)
+                text = _evidence(subject, host, family, analysis, by_rail[min(users)], thresholds, _CHECK_NIC)
                 yield Finding("nic", [host], "fault", text, min(users))
 
 
-def unsettled(pictures: Mapping[Family, Picture[Port]], crowded: bool) -> set[str]:
+def unsettled(analyses: Mapping[Family, PairAnalysis[Endpoint]], crowded: bool) -> set[str]:
     """Hosts that were never fast, but cannot be blamed."""
     return {
         host
-        for picture in pictures.values()
-        for host, _ in picture.undecided
-        | {port for port, tried in picture.convicted.items() if not _is_certain(picture, tried, crowded)}
+        for analysis in analyses.values()
+        for host, _ in analysis.undecided
+        | {port for port, tried in analysis.faulty.items() if not _is_certain(analysis, tried, crowded)}
     }
 
 
-def _is_certain(picture: Picture[Port], tried: list[Trial], crowded: bool) -> bool:
-    return not crowded or any(picture.ran_alone(trial) or not trial.rate for trial in tried)
+def _is_certain(analysis: PairAnalysis[Endpoint], tried: list[Trial], crowded: bool) -> bool:
+    return not crowded or any(analysis.ran_alone(trial) or not trial.rate for trial in tried)
 
 
 def _nic(trial: Trial, host: str) -> str | None:
@@ -114,7 +118,7 @@ def _evidence(
     subject: str,
     host: str,
     family: Family,
-    picture: Picture[Port],
+    analysis: PairAnalysis[Endpoint],
     tried: list[Trial],
     thresholds: Thresholds,
     advice: str,
@@ -124,7 +128,7 @@ def _evidence(
     if not (rates := [trial.rate for trial in tried if trial.rate]):
         hint = f". {_CHECK_FRAMES}" if tried[0].row.status == "timeout" else ""
         return f"{subject} fails {family.op} {witnesses}: {tried[0].row.reason}{hint}. {advice}"
-    reached, level = statistics.median(rates), picture.levels[tried[0].rail]
+    reached, level = statistics.median(rates), analysis.levels[tried[0].rail]
     return (
         f"{subject} reaches {rate(reached)} in {family.op} {witnesses}: {reached / level:.0%} of the usual "
         f"{rate(level)} (threshold {thresholds.peers:.0%}). {advice}"

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from collbench.results.records import FAULTS, Measurement, Seat
+from collbench.core.records import FAULTS, Measurement, RankInfo
 
 # The stages whose rows are no figures of the network.
 SOAK, CROSS_RAIL, GPU_RDMA, GPU_PAIRS = "soak", "across rails", "GPU-initiated RDMA", "GPU pairs"
@@ -35,7 +35,7 @@ class Trial:
     row: Measurement
 
 
-def families(rows: Iterable[Measurement], seats: Sequence[Seat]) -> dict[Family, list[Trial]]:
+def families(rows: Iterable[Measurement], rank_infos: Sequence[RankInfo]) -> dict[Family, list[Trial]]:
     """Each job at the largest size that most of its kind reached. A fault with a known culprit says nothing more."""
     kinds: dict[tuple[str, str, int, int], dict[object, list[Measurement]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
@@ -48,7 +48,7 @@ def families(rows: Iterable[Measurement], seats: Sequence[Seat]) -> dict[Family,
     for kind, jobs in kinds.items():
         reached = Counter(max(row.size_bytes for row in job) for job in jobs.values())
         size = max(reached, key=lambda each: (each >= SMALLEST_JUDGED_BYTES, reached[each], each))
-        trials = [trial for job in jobs.values() if (trial := _trial(job, size, seats))]
+        trials = [trial for job in jobs.values() if (trial := _trial(job, size, rank_infos))]
         if trials:
             found[Family(*kind, size)] = trials
     return found
@@ -63,7 +63,7 @@ def top_level(rates: Iterable[float], share: float) -> float:
     return statistics.median(rate for rate in ordered if rate >= near_top)
 
 
-def _trial(job: list[Measurement], size: int, seats: Sequence[Seat]) -> Trial | None:
+def _trial(job: list[Measurement], size: int, rank_infos: Sequence[RankInfo]) -> Trial | None:
     row = next((row for row in job if row.status in FAULTS), None)
     rate = 0.0
     if row is None:
@@ -72,4 +72,4 @@ def _trial(job: list[Measurement], size: int, seats: Sequence[Seat]) -> Trial | 
             return None
         row = max(judged, key=lambda row: row.busbw_gb_per_s or 0)
         rate = row.busbw_gb_per_s or 0
-    return Trial(rate, seats[row.ranks[0]].local_rank if row.group == "rail" else None, row)
+    return Trial(rate, rank_infos[row.ranks[0]].local_rank if row.group == "rail" else None, row)

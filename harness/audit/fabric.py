@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from collbench.audit.endpoints import against, rate
 from collbench.audit.evidence import CROSS_RAIL, GPU_RDMA, Family, Trial
 from collbench.audit.groups import Families, slow_groups
-from collbench.audit.pairs import Picture, Port
+from collbench.audit.pairs import Endpoint, PairAnalysis
 from collbench.audit.references import Thresholds
-from collbench.results.findings import Finding
-from collbench.results.naming import counted, host_list, some
-from collbench.results.records import FAULTS, Measurement, Seat
+from collbench.core.findings import Finding
+from collbench.core.naming import counted, host_list, some
+from collbench.core.records import FAULTS, Measurement, RankInfo
 
-Pictures = Mapping[Family, Picture[Port]]
+PairAnalyses = Mapping[Family, PairAnalysis[Endpoint]]
 
 CHECK_SWITCHES = "That points to the switches: check the uplinks' oversubscription and state, ECMP hashing, and PFC"
 # More slow pairs than this have a cause in common.
@@ -21,19 +21,19 @@ _MOST_LINKS = 2
 _MOST_ISLANDS = 4
 
 
-def is_crowded(pictures: Pictures) -> bool:
-    return any(picture.fast_alone(picture.slow_links()) for picture in pictures.values())
+def is_crowded(analyses: PairAnalyses) -> bool:
+    return any(analysis.fast_alone(analysis.slow_links()) for analysis in analyses.values())
 
 
 def links_and_switches(
-    pictures: Pictures, found: Families, blamed: set[str], switches: Mapping[str, str], thresholds: Thresholds
+    analyses: PairAnalyses, found: Families, blamed: set[str], switches: Mapping[str, str], thresholds: Thresholds
 ) -> Iterator[Finding]:
-    slow: dict[tuple[str, str], tuple[Picture[Port], Trial]] = {}
+    slow: dict[tuple[str, str], tuple[PairAnalysis[Endpoint], Trial]] = {}
     failed: dict[tuple[str, str], Trial] = {}
-    for picture in pictures.values():
-        slow |= {(a[0], b[0]): (picture, tried[0]) for (a, b), tried in picture.slow_links().items()}
-        failed |= {(a[0], b[0]): trial for (a, b), trial in picture.failed_pairs().items()}
-    levels = next((picture.levels for family, picture in pictures.items() if family[::3] == ("all_reduce", 1)), {})
+    for analysis in analyses.values():
+        slow |= {(a[0], b[0]): (analysis, tried[0]) for (a, b), tried in analysis.slow_links().items()}
+        failed |= {(a[0], b[0]): trial for (a, b), trial in analysis.failed_pairs().items()}
+    levels = next((analysis.levels for family, analysis in analyses.items() if family[::3] == ("all_reduce", 1)), {})
     culprits = [{*pair} for pair in [*slow, *failed]] if len(slow | failed) <= _MOST_LINKS else []
     groups = [
         each
@@ -41,7 +41,7 @@ def links_and_switches(
         if blamed.isdisjoint(each[1].row.hosts) and not any(pair <= {*each[1].row.hosts} for pair in culprits)
     ]
     evidence, hosts = [], set()
-    if slow and (len(slow) > _MOST_LINKS or groups or is_crowded(pictures)):
+    if slow and (len(slow) > _MOST_LINKS or groups or is_crowded(analyses)):
         evidence.append(_slow_pairs(slow, switches, thresholds))
         hosts, slow = {host for pair in slow for host in pair}, {}
     if groups:
@@ -62,8 +62,8 @@ def links_and_switches(
         if pair in failed:
             outcome = f"failed ({failed[pair].row.reason})"
         else:
-            picture, trial = slow[pair]
-            outcome = f"{against(trial, picture.levels[trial.rail])} (threshold {thresholds.confirmed:.0%})"
+            analysis, trial = slow[pair]
+            outcome = f"{against(trial, analysis.levels[trial.rail])} (threshold {thresholds.confirmed:.0%})"
         text = f"{pair[0]} with {pair[1]} {outcome}, though each is fast with others. Check the route between them"
         yield Finding("link", list(pair), "fault", text)
 
@@ -76,19 +76,21 @@ def nvlink_domains(found: Families, blamed: set[str], thresholds: Thresholds) ->
             yield Finding("fabric", trial.row.hosts, "fault", text)
 
 
-def blames_its_suspects(row: Measurement, seats: Sequence[Seat]) -> bool:
+def blames_its_suspects(row: Measurement, rank_infos: Sequence[RankInfo]) -> bool:
     """Where IBGDA cannot start, NVSHMEM ends the worker. So the first to end in that stage may be on a good node."""
-    return any(row.stage != GPU_RDMA or seats[rank].problem for rank in row.suspects or ())
+    return any(row.stage != GPU_RDMA or rank_infos[rank].problem for rank in row.suspects or ())
 
 
-def special_paths(rows: Sequence[Measurement], seats: Sequence[Seat]) -> Iterator[Finding]:
+def special_paths(rows: Sequence[Measurement], rank_infos: Sequence[RankInfo]) -> Iterator[Finding]:
     """The stages that ask only whether a path works."""
     for stage, what, advice in (
         (CROSS_RAIL, "rails cannot reach each other", "Check the routes and the spine between the rails' switches"),
         (GPU_RDMA, "a DeepEP dispatch between nodes fails", "Check IBGDA or GIN: the driver's options, and gdrcopy"),
     ):
         bad = [
-            row for row in rows if row.stage == stage and row.status in FAULTS and not blames_its_suspects(row, seats)
+            row
+            for row in rows
+            if row.stage == stage and row.status in FAULTS and not blames_its_suspects(row, rank_infos)
         ]
         if bad:
             hosts = sorted({host for row in bad for host in row.hosts})
@@ -96,19 +98,21 @@ def special_paths(rows: Sequence[Measurement], seats: Sequence[Seat]) -> Iterato
 
 
 def _slow_pairs(
-    slow: Mapping[tuple[str, str], tuple[Picture[Port], Trial]], switches: Mapping[str, str], thresholds: Thresholds
+    slow: Mapping[tuple[str, str], tuple[PairAnalysis[Endpoint], Trial]],
+    switches: Mapping[str, str],
+    thresholds: Thresholds,
 ) -> str:
-    picture, example = next(iter(slow.values()))
-    reached = statistics.median(trial.rate for each, trial in slow.values() if each is picture)
+    analysis, example = next(iter(slow.values()))
+    reached = statistics.median(trial.rate for each, trial in slow.values() if each is analysis)
     text = (
         f"{counted(len(slow), 'pair')} of good nodes reach {rate(reached)} in {example.row.op}, against the usual "
-        f"{rate(picture.levels[example.rail])} (threshold {thresholds.confirmed:.0%})"
+        f"{rate(analysis.levels[example.rail])} (threshold {thresholds.confirmed:.0%})"
     )
-    if alone := picture.fast_alone(picture.slow_links()):
+    if alone := analysis.fast_alone(analysis.slow_links()):
         text += f", and only under load: alone, {' with '.join(alone[0].row.hosts)} reaches {rate(alone[0].rate)}"
     if crossed := {" to ".join(sorted({switches[a], switches[b]})) for a, b in slow if a in switches and b in switches}:
         text += f". Their switches: {some(sorted(crossed))}"
-    islands = _islands(picture)
+    islands = _islands(analysis)
     if 1 < len({*islands.values()}) <= _MOST_ISLANDS and all(islands.get(a) != islands.get(b) for a, b in slow):
         members = defaultdict(list)
         for host, island in sorted(islands.items()):
@@ -117,11 +121,11 @@ def _slow_pairs(
     return text
 
 
-def _islands(picture: Picture[Port]) -> dict[str, str]:
+def _islands(analysis: PairAnalysis[Endpoint]) -> dict[str, str]:
     """The sets of hosts that fast pairs join, each named by one member."""
     neighbours = defaultdict(set)
-    for (first, second), tried in picture.by_pair.items():
-        if not any(map(picture.is_slow, tried)) and not all(map(picture.ran_alone, tried)):
+    for (first, second), tried in analysis.by_pair.items():
+        if not any(map(analysis.is_slow, tried)) and not all(map(analysis.ran_alone, tried)):
             neighbours[first[0]].add(second[0])
             neighbours[second[0]].add(first[0])
     islands: dict[str, str] = {}

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from collbench.audit.evidence import Family, Trial, top_level
 from collbench.audit.references import Thresholds
-from collbench.results.grouping import grouped
-from collbench.results.records import Seat
+from collbench.core.grouping import grouped
+from collbench.core.records import RankInfo
 
 Families = Mapping[Family, list[Trial]]
 
@@ -14,7 +14,7 @@ _MOST_NODES_IN_A_RING = 64
 
 
 def slow_inside(
-    found: Families, seats: Sequence[Seat], thresholds: Thresholds, tries: int
+    found: Families, rank_infos: Sequence[RankInfo], thresholds: Thresholds, tries: int
 ) -> dict[str, tuple[Trial, float]]:
     """Each host that failed, or was slow every time, with its best trial and its reference."""
     slow = {}
@@ -25,7 +25,7 @@ def slow_inside(
         for tried in _by_group(trials):
             row = tried[0].row
             # Ranks on CPUs copy through one kernel, at a speed that says nothing of the hardware.
-            has_links = row.source != "collbench" or seats[row.ranks[0]].device_uuid
+            has_links = row.source != "collbench" or rank_infos[row.ranks[0]].device_uuid
             worst, best = min(tried, key=lambda trial: trial.rate), max(tried, key=lambda trial: trial.rate)
             limit = thresholds.peers if len(tried) >= tries else thresholds.unconfirmed
             mean = sum(trial.rate for trial in tried) / len(tried)

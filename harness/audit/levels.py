@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 from collbench.audit.endpoints import rate
 from collbench.audit.evidence import ALONE, Family, Trial, top_level
-from collbench.audit.fabric import CHECK_SWITCHES, Pictures
+from collbench.audit.fabric import CHECK_SWITCHES, PairAnalyses
 from collbench.audit.groups import Families
-from collbench.audit.pairs import Picture, Port
+from collbench.audit.pairs import Endpoint, PairAnalysis
 from collbench.audit.references import References, Thresholds, ranks_per_nic
-from collbench.results.findings import Finding
-from collbench.results.naming import spans
-from collbench.results.records import Seat
+from collbench.core.findings import Finding
+from collbench.core.naming import spans
+from collbench.core.records import RankInfo
 
 # A call this long at the link rate is bandwidth, not latency.
 _LARGE_SECONDS = 2e-3
@@ -22,7 +22,7 @@ _CHECK_ALL = "Check what all nodes share: the NICs' negotiated rate, GPUDirect R
 
 
 @dataclass(frozen=True)
-class Holding:
+class ReferenceCheck:
     """One comparison with an outside reference."""
 
     what: str
@@ -44,27 +44,29 @@ class Holding:
         )
 
 
-def family_levels(found: Families, seats: Sequence[Seat], thresholds: Thresholds) -> dict[Family, float]:
+def family_levels(found: Families, rank_infos: Sequence[RankInfo], thresholds: Thresholds) -> dict[Family, float]:
     """What each family reaches, leaving out those that run inside one machine's CPUs."""
     return {
         family: level
         for family, trials in found.items()
         if (level := top_level((trial.rate for trial in trials), thresholds.peers))
-        and (family.nodes > 1 or trials[0].row.source != "collbench" or seats[trials[0].row.ranks[0]].device_uuid)
+        and (family.nodes > 1 or trials[0].row.source != "collbench" or rank_infos[trials[0].row.ranks[0]].device_uuid)
         and (family.nodes == 1 or family.ranks_per_node == 1 or family.backend != "gloo")
     }
 
 
-def holdings(found: Families, pictures: Pictures, seats: Sequence[Seat], references: References) -> Iterator[Holding]:
+def reference_checks(
+    found: Families, analyses: PairAnalyses, rank_infos: Sequence[RankInfo], references: References
+) -> Iterator[ReferenceCheck]:
     limits = references.thresholds
-    levels = family_levels(found, seats, limits)
+    levels = family_levels(found, rank_infos, limits)
     for family, level in levels.items():
         what = f"{family.op} on {family.nodes} x {family.ranks_per_node} ranks"
         if usual := references.baseline.get(str(family)):
             threshold = limits.baseline if family.op != "alltoall" else limits.baseline * limits.fabric
-            yield Holding(what, level, "the baseline", usual, threshold, family.nodes > 1)
+            yield ReferenceCheck(what, level, "the baseline", usual, threshold, family.nodes > 1)
         if limits.node_gb_per_s and (family.op, family.nodes) == ("all_reduce", 1):
-            yield Holding(what, level, "the site's floor", limits.node_gb_per_s, 1, False)
+            yield ReferenceCheck(what, level, "the site's floor", limits.node_gb_per_s, 1, False)
     link = references.link_gb_per_s
     large = [
         family
@@ -78,36 +80,36 @@ def holdings(found: Families, pictures: Pictures, seats: Sequence[Seat], referen
     if family.ranks_per_node > 1:
         what, level = f"all_reduce on {family.nodes} whole nodes", levels[family]
         if level >= _WHOLE_NODE_SHARE * link * family.ranks_per_node:
-            yield Holding(what, level, "all NICs' rate", link * family.ranks_per_node, _WHOLE_NODE_SHARE, True)
+            yield ReferenceCheck(what, level, "all NICs' rate", link * family.ranks_per_node, _WHOLE_NODE_SHARE, True)
         elif level < limits.link_rate * link:
-            yield Holding(what, level, "one NIC's rate", link, limits.link_rate, True)
+            yield ReferenceCheck(what, level, "one NIC's rate", link, limits.link_rate, True)
         return
-    sharers = ranks_per_nic((trial.row for trial in found[family]), seats)
+    sharers = ranks_per_nic((trial.row for trial in found[family]), rank_infos)
     against = "the link rate" if sharers == 1 else f"a rank's share (1/{sharers}) of the link rate"
-    for rail, level in (pictures[family].levels if family in pictures else {None: levels[family]}).items():
+    for rail, level in (analyses[family].levels if family in analyses else {None: levels[family]}).items():
         if level:
             what = f"all_reduce on one rail of {family.nodes} nodes"
-            yield Holding(what, level, against, link / sharers, limits.link_rate, True, rail)
+            yield ReferenceCheck(what, level, against, link / sharers, limits.link_rate, True, rail)
 
 
 def evenly_short(
-    held: list[Holding], pictures: Pictures, hosts: list[str], thresholds: Thresholds
+    held: list[ReferenceCheck], analyses: PairAnalyses, hosts: list[str], thresholds: Thresholds
 ) -> Iterator[Finding]:
     short = [each for each in held if each.is_short]
     rails = {each.rail for each in held if each.rail is not None}
     weak: dict[int | None, str] = {each.rail: str(each) for each in short if each.rail is not None}
-    if crowding := next(filter(None, (_crowding(picture, thresholds) for picture in pictures.values())), None):
+    if crowding := next(filter(None, (_crowding(analysis, thresholds) for analysis in analyses.values())), None):
         yield Finding("fabric", hosts, "fault", f"{crowding}. {CHECK_SWITCHES}")
         return
     if short and hosts and (not weak or weak.keys() == rails):
         yield _among(hosts, "cluster", f"{_EVENLY}{short[0]}", _CHECK_ALL)
         weak = {}
-    for picture in pictures.values():
-        for rail, level in picture.levels.items():
+    for analysis in analyses.values():
+        for rail, level in analysis.levels.items():
             if not level:
-                weak[rail] = f"every pair failed: {_first_on(picture.trials, rail).row.reason}"
-            elif rail not in rails and level < thresholds.confirmed * picture.level:
-                weak[rail] = f"it reaches {rate(level)} against the other rails' {rate(picture.level)}"
+                weak[rail] = f"every pair failed: {_first_on(analysis.trials, rail).row.reason}"
+            elif rail not in rails and level < thresholds.confirmed * analysis.level:
+                weak[rail] = f"it reaches {rate(level)} against the other rails' {rate(analysis.level)}"
     if weak:
         numbered = sorted(rail for rail in weak if rail is not None)
         subject = f"The rail of local rank {spans(numbered)}" if numbered else "The network"
@@ -115,10 +117,10 @@ def evenly_short(
         yield _among(hosts, "fabric", text, "Check that rail's switches and its NICs' settings")
 
 
-def _crowding(picture: Picture[Port], thresholds: Thresholds) -> str | None:
-    for trial in picture.trials:
-        if trial.row.stage == ALONE and picture.levels[trial.rail] < thresholds.fabric * trial.rate:
-            return f"Pairs together reach {rate(picture.levels[trial.rail])}, but one alone {rate(trial.rate)}"
+def _crowding(analysis: PairAnalysis[Endpoint], thresholds: Thresholds) -> str | None:
+    for trial in analysis.trials:
+        if trial.row.stage == ALONE and analysis.levels[trial.rail] < thresholds.fabric * trial.rate:
+            return f"Pairs together reach {rate(analysis.levels[trial.rail])}, but one alone {rate(trial.rate)}"
     return None
 
 

@@ -10,12 +10,12 @@ from dataclasses import dataclass, field
 from itertools import accumulate
 
 from collbench.backends.catalog import Nic
+from collbench.core.findings import Finding
+from collbench.core.grouping import grouped
+from collbench.core.naming import host_list, some, spans
+from collbench.core.records import RankInfo, RunInfo
 from collbench.hosts.near_nics import GpuNics, NearNic
-from collbench.results.findings import Finding
-from collbench.results.grouping import grouped
 from collbench.results.journal import Run
-from collbench.results.naming import host_list, some, spans
-from collbench.results.records import RunInfo, Seat
 
 
 @dataclass
@@ -26,26 +26,29 @@ class OwnNics:
 
 
 def assign_nics(
-    seats: Sequence[Seat], probes: Mapping[int, Mapping[str, GpuNics]], hold_to: Callable[[list[Nic]], dict[str, str]]
+    rank_infos: Sequence[RankInfo],
+    probes: Mapping[int, Mapping[str, GpuNics]],
+    hold_to: Callable[[list[Nic]], dict[str, str]],
 ) -> OwnNics:
     """Notes each rank's NICs in its seat. A rank whose GPU its probe did not see stays free, and on its rail."""
     gpus = {
-        seat.rank: gpu
-        for seat in seats
-        if not (seat.problem or seat.shared_device) and (gpu := probes.get(seat.rank, {}).get(seat.device_uuid or ""))
+        rank_info.rank: gpu
+        for rank_info in rank_infos
+        if not (rank_info.problem or rank_info.shared_device)
+        and (gpu := probes.get(rank_info.rank, {}).get(rank_info.device_uuid or ""))
     }
     own: dict[int, list[NearNic]] = {}
-    for ranks in grouped(gpus, lambda rank: seats[rank].host).values():
+    for ranks in grouped(gpus, lambda rank: rank_infos[rank].host).values():
         own |= _divide({rank: gpus[rank] for rank in sorted(ranks, key=lambda rank: gpus[rank]["address"])})
     if not any(own.values()):
         return OwnNics()
     settings = {}
     for rank, nics in own.items():
         if nics:
-            seats[rank].nic = ",".join(f"{nic['name']}:{nic['port']}" for nic in nics)
+            rank_infos[rank].nic = ",".join(f"{nic['name']}:{nic['port']}" for nic in nics)
             settings[rank] = hold_to([Nic(nic["name"], nic["port"], nic["is_efa"]) for nic in nics])
     on_no_rail = {rank for rank, nics in own.items() if not any(nic["active"] for nic in nics)}
-    return OwnNics(settings, on_no_rail, list(_lacking([seats[rank] for rank in own], on_no_rail)))
+    return OwnNics(settings, on_no_rail, list(_lacking([rank_infos[rank] for rank in own], on_no_rail)))
 
 
 def _divide(gpus: Mapping[int, GpuNics]) -> dict[int, list[NearNic]]:
@@ -71,30 +74,38 @@ def _within(pcie_gbit: float | None, nics: list[NearNic]) -> list[NearNic]:
     return [nic for nic, total in zip(nics, totals, strict=True) if not pcie_gbit or total <= pcie_gbit] or nics[:1]
 
 
-def _lacking(seats: list[Seat], on_no_rail: set[int]) -> Iterator[Finding]:
+def _lacking(rank_infos: list[RankInfo], on_no_rail: set[int]) -> Iterator[Finding]:
     """A rank with no working NIC is a fault where its local rank has one on half of the hosts or more."""
     rails = {
         rail: peers
-        for rail, peers in grouped(seats, lambda seat: seat.local_rank).items()
-        if 2 * sum(bool(seat.nic) for seat in peers) >= len(peers)
+        for rail, peers in grouped(rank_infos, lambda rank_info: rank_info.local_rank).items()
+        if 2 * sum(bool(rank_info.nic) for rank_info in peers) >= len(peers)
     }
     lacking = []
     for rail, peers in rails.items():
-        out = [seat for seat in peers if seat.rank in on_no_rail]
+        out = [rank_info for rank_info in peers if rank_info.rank in on_no_rail]
         if len(out) == len(peers):
             text = f"The rail of local rank {rail} is down on every node. Check its switches and the subnet manager"
-            yield Finding("fabric", sorted(str(seat.host) for seat in out), "fault", text)
+            yield Finding("fabric", sorted(str(rank_info.host) for rank_info in out), "fault", text)
         else:
             lacking += out
     advice = "See ibstat for a port that is down, slow or missing, and check NCCL_IB_HCA"
-    for host, out in grouped(lacking, lambda seat: str(seat.host)).items():
+    for host, out in grouped(lacking, lambda rank_info: str(rank_info.host)).items():
         if len(out) == len(rails):
             yield Finding("node", [host], "fault", f"{host} has no working NIC on any rail. {advice}")
             continue
-        for seat in out:
-            why = f"its NIC {seat.nic} is down" if seat.nic else "it has no NIC of its own, though other nodes' have"
+        for rank_info in out:
+            why = (
+                f"its NIC {rank_info.nic} is down"
+                if rank_info.nic
+                else "it has no NIC of its own, though other nodes' have"
+            )
             yield Finding(
-                "nic", [host], "fault", f"{host}, local rank {seat.local_rank}: {why}. {advice}", seat.local_rank
+                "nic",
+                [host],
+                "fault",
+                f"{host}, local rank {rank_info.local_rank}: {why}. {advice}",
+                rank_info.local_rank,
             )
 
 
@@ -103,8 +114,8 @@ def _names(text: str | None) -> set[str]:
     return {name.partition(":")[0].removesuffix("-rdm") for name in (text or "").split(",")}
 
 
-def used_other_nics(seat: Seat, used: str | None) -> bool:
-    return bool(seat.nic and _is_named(used) and not _names(used) <= _names(seat.nic))
+def used_other_nics(rank_info: RankInfo, used: str | None) -> bool:
+    return bool(rank_info.nic and _is_named(used) and not _names(used) <= _names(rank_info.nic))
 
 
 def _is_named(used: str | None) -> bool:
@@ -112,13 +123,13 @@ def _is_named(used: str | None) -> bool:
     return bool(used and "/" not in used)
 
 
-def _held(info: RunInfo) -> list[Seat]:
-    return [seat for seat in info.seats if seat.nic and seat.device_uuid]
+def _held(info: RunInfo) -> list[RankInfo]:
+    return [rank_info for rank_info in info.seats if rank_info.nic and rank_info.device_uuid]
 
 
-def _uses(run: Run) -> Iterator[tuple[Seat, str | None]]:
+def _uses(run: Run) -> Iterator[tuple[RankInfo, str | None]]:
     """What each held rank went through, in each rail row."""
-    held = {seat.rank: seat for seat in _held(run.info)}
+    held = {rank_info.rank: rank_info for rank_info in _held(run.info)}
     for row in run.measurements:
         if row.group == "rail" and row.status == "ok":
             for rank, used in zip(row.ranks, row.nics or [None] * len(row.ranks), strict=False):
@@ -127,32 +138,34 @@ def _uses(run: Run) -> Iterator[tuple[Seat, str | None]]:
 
 
 def strayed_hosts(run: Run) -> set[str]:
-    return {str(seat.host) for seat, used in _uses(run) if used_other_nics(seat, used)}
+    return {str(rank_info.host) for rank_info, used in _uses(run) if used_other_nics(rank_info, used)}
 
 
 def doubts(run: Run) -> Iterator[str]:
-    if stray := next(((seat, used) for seat, used in _uses(run) if used_other_nics(seat, used)), None):
-        seat, used = stray
+    if stray := next(((rank_info, used) for rank_info, used in _uses(run) if used_other_nics(rank_info, used)), None):
+        rank_info, used = stray
         yield (
-            f"rails on {host_list(strayed_hosts(run))} did not keep to their own NICs: local rank {seat.local_rank} of "
-            f"{seat.host} was given {seat.nic} and used {used}. Check NCCL_NET and the network plugin"
+            f"rails on {host_list(strayed_hosts(run))} did not keep to their own NICs: local rank {rank_info.local_rank} of "
+            f"{rank_info.host} was given {rank_info.nic} and used {used}. Check NCCL_NET and the network plugin"
         )
-    seated = Counter(seat.local_rank for seat in run.info.seats if not seat.problem)
-    for rail, held in grouped(_held(run.info), lambda seat: seat.local_rank).items():
+    seated = Counter(rank_info.local_rank for rank_info in run.info.seats if not rank_info.problem)
+    for rail, held in grouped(_held(run.info), lambda rank_info: rank_info.local_rank).items():
         if 2 * len(held) < seated[rail]:
-            hosts = host_list(str(seat.host) for seat in held)
+            hosts = host_list(str(rank_info.host) for rank_info in held)
             yield f"local rank {rail} has a NIC of its own only on {hosts}: see ibstat on the other nodes"
 
 
 def not_covered(run: Run) -> Iterator[str]:
     if not (held := _held(run.info)):
         return
-    if unnamed := {str(seat.host) for seat, used in _uses(run) if not _is_named(used)}:
+    if unnamed := {str(rank_info.host) for rank_info, used in _uses(run) if not _is_named(used)}:
         yield f"whether the rails on {host_list(unnamed)} kept to their own NICs, which NCCL's log does not name"
-    rails = {seat.local_rank for seat in held}
-    if others := sorted({seat.local_rank or 0 for seat in run.info.seats if seat.local_rank not in rails}):
+    rails = {rank_info.local_rank for rank_info in held}
+    if others := sorted(
+        {rank_info.local_rank or 0 for rank_info in run.info.seats if rank_info.local_rank not in rails}
+    ):
         yield f"rails for local rank {spans(others)}, whose GPUs have no NIC of their own"
-    given = {(seat.host, nic) for seat in held for nic in str(seat.nic).split(",")}
+    given = {(rank_info.host, nic) for rank_info in held for nic in str(rank_info.nic).split(",")}
     spare = {
         port
         for name, host in run.info.hosts.items()

@@ -9,18 +9,18 @@ from collbench.audit.evidence import Trial, top_level
 from collbench.audit.references import Thresholds
 
 End = TypeVar("End", bound=Hashable)
-Port = tuple[str, int | None]  # a host, and a rail of it
+Endpoint = tuple[str, int | None]  # a host, and a rail of it
 
 _WITNESSES = 2
 _FEW_HOSTS = 4  # so few have no partner to spare for a second opinion
 
 
-def ports(trial: Trial) -> tuple[Port, Port]:
+def endpoints_of(trial: Trial) -> tuple[Endpoint, Endpoint]:
     first, second = sorted(trial.row.hosts)
     return (first, trial.rail), (second, trial.rail)
 
 
-class Picture(Generic[End]):
+class PairAnalysis(Generic[End]):
     def __init__(self, trials: list[Trial], ends: Callable[[Trial], tuple[End, End]], thresholds: Thresholds) -> None:
         self.trials, self._thresholds = trials, thresholds
         self.level = top_level((trial.rate for trial in trials), thresholds.peers)
@@ -46,13 +46,13 @@ class Picture(Generic[End]):
                         witnesses[end][partner] = tried
             elif first in self.doubted and any(map(self.is_slow, tried)):
                 self.odd_pairs[first, second] = tried
-        self.convicted = {
+        self.faulty = {
             end: [trial for tried in by_partner.values() for trial in tried]
             for end, by_partner in witnesses.items()
             if len(by_partner) >= _WITNESSES
         }
-        self.undecided = witnesses.keys() - self.convicted.keys()
-        self._convict_the_flaky()
+        self.undecided = witnesses.keys() - self.faulty.keys()
+        self._blame_the_flaky()
 
     def share(self, trial: Trial) -> float:
         return trial.rate / self.levels[trial.rail]
@@ -83,7 +83,7 @@ class Picture(Generic[End]):
         """Odd pairs that hung or broke."""
         return {pair: trial for pair, tried in self.odd_pairs.items() for trial in tried if not trial.rate}
 
-    def _convict_the_flaky(self) -> None:
+    def _blame_the_flaky(self) -> None:
         """An end that is in every failure on its rail, with several partners, is at fault though it works at times."""
         by_rail: dict[int | None, dict[tuple[End, End], Trial]] = defaultdict(dict)
         for pair, trial in self.failed_pairs().items():
@@ -91,7 +91,7 @@ class Picture(Generic[End]):
         for failed in by_rail.values():
             if len(failed) >= _WITNESSES:
                 for end in set.intersection(*map(set, failed)):
-                    self.convicted[end] = list(failed.values())
+                    self.faulty[end] = list(failed.values())
                     self.proven.discard(end)
                     self.odd_pairs = {pair: tried for pair, tried in self.odd_pairs.items() if end not in pair}
 

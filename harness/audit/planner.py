@@ -13,13 +13,13 @@ from collbench.audit.evidence import ALONE, CROSS_RAIL, DOMAINS, GPU_PAIRS, SMAL
 from collbench.audit.groups import slow_groups, slow_inside
 from collbench.audit.matching import Matching, Pair
 from collbench.audit.own_nics import OwnNics
-from collbench.audit.pairs import Picture, Port, ports
+from collbench.audit.pairs import Endpoint, PairAnalysis, endpoints_of
 from collbench.audit.references import Thresholds
 from collbench.audit.roster import Roster
 from collbench.audit.traffic import cases_for
+from collbench.core.cases import Case
+from collbench.core.records import FAULTS, Measurement, RankInfo
 from collbench.plans.rounds import Planner, Round
-from collbench.results.cases import Case
-from collbench.results.records import FAULTS, Measurement, Seat
 
 Rows = list[Measurement]
 Step = Generator[Round, Rows, Rows]
@@ -44,14 +44,14 @@ class AuditOptions:
 
 
 class Audit:
-    def __init__(self, seats: Sequence[Seat], options: AuditOptions, thresholds: Thresholds) -> None:
-        self._seats, self._options, self._thresholds = seats, options, thresholds
-        self._roster = Roster(seats, options.switches, options.own_nics.on_no_rail)
+    def __init__(self, rank_infos: Sequence[RankInfo], options: AuditOptions, thresholds: Thresholds) -> None:
+        self._rank_infos, self._options, self._thresholds = rank_infos, options, thresholds
+        self._roster = Roster(rank_infos, options.switches, options.own_nics.on_no_rail)
         self._trials: list[Trial] = []
-        self._picture = Picture(self._trials, ports, thresholds)
+        self._analysis = PairAnalysis(self._trials, endpoints_of, thresholds)
         self._met: set[tuple[int, int, int]] = set()  # rail, and two nodes
-        self._followed_up: set[tuple[Port, Port]] = set()
-        self._tried_alone: set[Port] = set()
+        self._followed_up: set[tuple[Endpoint, Endpoint]] = set()
+        self._tried_alone: set[Endpoint] = set()
 
     def rounds(self) -> Planner:
         yield from self._inside_nodes()
@@ -63,11 +63,11 @@ class Audit:
             return
         yield from self._pairs()
         yield from self._after_failures()
-        self._roster.dead_rails = {rail for rail, level in self._picture.levels.items() if not level}
+        self._roster.dead_rails = {rail for rail, level in self._analysis.levels.items() if not level}
         yield from self._fabric()
         healthy = self._healthy()
         if len(healthy) > 1:
-            if any(seat.local_rank for seat in self._seats) and not self._roster.dead_rails:
+            if any(rank_info.local_rank for rank_info in self._rank_infos) and not self._roster.dead_rails:
                 yield from self._all_rails(healthy)
             if self._options.gpu_rdma:
                 for round_ in self._options.gpu_rdma(
@@ -82,13 +82,13 @@ class Audit:
             return
         round_ = Round("node", groups, self._cases(groups), stage="inside nodes")
         rows = yield from self._run(round_)
-        slow = slow_inside(families(rows, self._seats), self._seats, self._thresholds, 1)
+        slow = slow_inside(families(rows, self._rank_infos), self._rank_infos, self._thresholds, 1)
         if doubted := [self._roster.number[host] for host in slow]:
             yield from self._run(
                 replace(round_, groups=[self._roster.whole([node]) for node in self._roster.still_in(doubted)])
             )
         # With too few nodes to compare, a slow GPU still shows against the others in its node.
-        if self._seats[groups[0][0]].device_uuid and (
+        if self._rank_infos[groups[0][0]].device_uuid and (
             nodes := self._roster.still_in(doubted if len(groups) > 2 else None)
         ):
             members = [self._roster.whole([node]) for node in nodes]
@@ -122,35 +122,37 @@ class Audit:
     def _after_failures(self) -> Planner:
         """A pair that hung, though both ends work: either end may fail now and then, so each meets new partners."""
         for _ in range(_TRIES_AFTER_FAILURE):
-            failed = self._picture.failed_pairs().keys() - self._followed_up
+            failed = self._analysis.failed_pairs().keys() - self._followed_up
             ends = {end for pair in failed for end in pair}
             by_rail = {}
             for rail in self._roster.rails:
                 pairs = self._matching(rail)
-                pairs.match(self._having(ends, rail), self._having(self._picture.proven - self._picture.doubted, rail))
+                pairs.match(
+                    self._having(ends, rail), self._having(self._analysis.proven - self._analysis.doubted, rail)
+                )
                 by_rail[rail] = pairs.pairs
             if not any(by_rail.values()):
                 break
             yield from self._run_pairs(by_rail, "after a failure")
-        self._followed_up.update(self._picture.failed_pairs())
+        self._followed_up.update(self._analysis.failed_pairs())
 
     def _matching(self, rail: int) -> Matching:
         return Matching(lambda first, second: (rail, min(first, second), max(first, second)) in self._met)
 
-    def _having(self, ends: Iterable[Port], rail: int) -> list[int]:
+    def _having(self, ends: Iterable[Endpoint], rail: int) -> list[int]:
         return self._roster.still_in(self._roster.number[host] for host, each in ends if each == rail)
 
     def _next_matching(self, rail: int, number: int) -> list[Pair]:
-        picture = self._picture
+        analysis = self._analysis
         having = partial(self._having, rail=rail)
         nodes = self._roster.serving(rail)
         # Among a few nodes, two that hang can spoil every pair twice. Among many, the rail is dead.
-        if number > 1 and len(nodes) > _FEW_NODES and not picture.levels.get(rail):
+        if number > 1 and len(nodes) > _FEW_NODES and not analysis.levels.get(rail):
             return []
-        proven, convicted = having(picture.proven), having(picture.convicted)
-        open_ = sorted(set(nodes) - set(proven) - set(convicted))
+        proven, faulty = having(analysis.proven), having(analysis.faulty)
+        open_ = sorted(set(nodes) - set(proven) - set(faulty))
         pairs = self._matching(rail)
-        pairs.match(open_, having(picture.proven - picture.doubted))
+        pairs.match(open_, having(analysis.proven - analysis.doubted))
         pairs.match(open_, proven)
         pairs.match(open_, open_)
         if number == 1:  # everyone gets a second partner
@@ -158,12 +160,12 @@ class Audit:
         elif number > 1:
             odd = (
                 pair
-                for pair, tried in picture.odd_pairs.items()
+                for pair, tried in analysis.odd_pairs.items()
                 if len(tried) == 1 and tried[0].rate and pair[0][1] == rail
             )
             pairs.add((self._roster.number[first[0]], self._roster.number[second[0]]) for first, second in odd)
             if number == 2:  # healthy nodes behind one weak uplink are fast with each other
-                pairs.match(convicted, convicted)
+                pairs.match(faulty, faulty)
             if number == 2 and len(nodes) <= _FEW_NODES:  # two slow nodes may have been in every pair so far
                 pairs.match(nodes, nodes)
         return pairs.pairs
@@ -196,10 +198,10 @@ class Audit:
                 by_rail = dict.fromkeys(self._roster.rails, matching.far_pairs(order))
                 for _ in range(2):
                     trials = yield from self._run_pairs(by_rail, "far pairs")
-                    if not any(0 < self._picture.share(trial) < self._thresholds.confirmed for trial in trials):
+                    if not any(0 < self._analysis.share(trial) < self._thresholds.confirmed for trial in trials):
                         break
                 yield from self._after_failures()
-        if self._picture.undecided:  # the first fast pair came late, and showed the earlier ones to be slow
+        if self._analysis.undecided:  # the first fast pair came late, and showed the earlier ones to be slow
             yield from self._settle(3)
         yield from self._suspects_together()
         yield from self._alone()
@@ -208,7 +210,7 @@ class Audit:
         """As the third round does, for those that only the third round convicted."""
         by_rail = {}
         for rail in self._roster.rails:
-            nodes = self._having(self._picture.convicted, rail)
+            nodes = self._having(self._analysis.faulty, rail)
             if not any((rail, *pair) in self._met for pair in itertools.combinations(nodes, 2)):
                 by_rail[rail] = list(zip(nodes[::2], nodes[1::2], strict=False))
         if any(by_rail.values()):
@@ -216,10 +218,10 @@ class Audit:
 
     def _alone(self) -> Planner:
         """Tells a slow link from a crowded one. On a crowded fabric, no node is blamed until it is slow alone."""
-        links = self._picture.slow_links()
+        links = self._analysis.slow_links()
         if not links:
             # If every pair so far crossed one weak uplink, all were evenly slow.
-            short = self._picture.level < self._thresholds.link_rate * (self._options.link_gb_per_s or 0)
+            short = self._analysis.level < self._thresholds.link_rate * (self._options.link_gb_per_s or 0)
             if short and len(nodes := self._healthy()) > 3:
                 yield from self._run_pairs(dict.fromkeys(self._roster.rails, [(nodes[0], nodes[1])]), ALONE)  # noqa: RUF024
             return
@@ -229,13 +231,13 @@ class Audit:
             for rail, (first, second) in worst.items()
         }
         yield from self._run_pairs(by_rail, ALONE)
-        if not self._picture.fast_alone(self._picture.slow_links()):
+        if not self._analysis.fast_alone(self._analysis.slow_links()):
             return
         for _ in range(_MOST_LONE_ROUNDS):
-            due = {port[1]: port for port in sorted(self._picture.convicted.keys() - self._tried_alone)}
+            due = {port[1]: port for port in sorted(self._analysis.faulty.keys() - self._tried_alone)}
             partners = {
                 rail: host
-                for host, rail in sorted(self._picture.proven)
+                for host, rail in sorted(self._analysis.proven)
                 if self._roster.still_in([self._roster.number[host]])
             }
             if not due.keys() & partners.keys():
@@ -271,7 +273,7 @@ class Audit:
         rows = yield from self._run(round_)
         if any(
             trial.rate
-            for _, trial, _ in slow_groups(families(rows, self._seats), self._picture.levels, self._thresholds)
+            for _, trial, _ in slow_groups(families(rows, self._rank_infos), self._analysis.levels, self._thresholds)
         ):
             yield from self._run(round_)
         return rows
@@ -279,10 +281,10 @@ class Audit:
     def _run_pairs(self, by_rail: Mapping[Any, list[Pair]], stage: str) -> Generator[Round, Rows, list[Trial]]:
         rows = yield from self._run(self._pair_round(by_rail, stage))
         self._met.update((rail, min(pair), max(pair)) for rail, pairs in by_rail.items() for pair in pairs)
-        trials = [trial for found in families(rows, self._seats).values() for trial in found]
+        trials = [trial for found in families(rows, self._rank_infos).values() for trial in found]
         self._trials += trials
-        self._picture = Picture(self._trials, ports, self._thresholds)
-        return [trial for trial in trials if self._picture.levels[trial.rail]]
+        self._analysis = PairAnalysis(self._trials, endpoints_of, self._thresholds)
+        return [trial for trial in trials if self._analysis.levels[trial.rail]]
 
     def _pair_round(self, by_rail: Mapping[Any, list[Pair]], stage: str) -> Round:
         groups = [
@@ -309,7 +311,7 @@ class Audit:
         return self._options.through_nics if self._roster.domains else None
 
     def _healthy(self) -> list[int]:
-        unproven = self._picture.convicted.keys() | self._picture.undecided
+        unproven = self._analysis.faulty.keys() | self._analysis.undecided
         lacking = {each.hosts[0] for each in self._options.own_nics.findings if each.kind != "fabric"}
         hosts = lacking | {host for host, _ in unproven}
         return sorted(set(self._roster.still_in()) - {self._roster.number[host] for host in hosts})

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from collbench.audit.own_nics import used_other_nics
-from collbench.results.errors import UsageError
-from collbench.results.records import Measurement, RunInfo, Seat
+from collbench.core.errors import UsageError
+from collbench.core.records import Measurement, RankInfo, RunInfo
 
 
 @dataclass(frozen=True)
@@ -64,43 +64,43 @@ class References:
 def link_rate_of_nics(info: RunInfo) -> float | None:
     """The slowest rail's rate, as most hosts have it: a port that came up slow must not lower the bar."""
     by_rail = defaultdict(list)
-    any_held = any(seat.nic for seat in info.seats)
-    for seat in info.seats:
-        host = info.hosts.get(seat.host or "")
+    any_held = any(rank_info.nic for rank_info in info.seats)
+    for rank_info in info.seats:
+        host = info.hosts.get(rank_info.host or "")
         nics = [
             nic
             for nic in (host.report["nics"] if host and host.report else ())
             if nic["active"] and nic["rate_gb_per_s"]
         ]
         # Where some GPUs have NICs of their own, the others are on no rail.
-        if (seat.nic or not any_held) and (rate := _rate_of(seat, nics)):
-            by_rail[seat.local_rank].append(rate)
+        if (rank_info.nic or not any_held) and (rate := _rate_of(rank_info, nics)):
+            by_rail[rank_info.local_rank].append(rate)
     return min((statistics.median_high(rates) for rates in by_rail.values()), default=None)
 
 
-def ranks_per_nic(rows: Iterable[Measurement], seats: Sequence[Seat]) -> int:
+def ranks_per_nic(rows: Iterable[Measurement], rank_infos: Sequence[RankInfo]) -> int:
     """Ranks that load one NIC at once share its rate."""
     users = defaultdict(set)
     for row in rows:
         for rank, host, used in zip(row.ranks, row.hosts, row.nics or (), strict=False):
             # A GPU's own NICs are shared with no other, whatever number a plugin gives them.
-            held = row.group == "rail" and seats[rank].nic and seats[rank].device_uuid
-            if used and not (held and not used_other_nics(seats[rank], used)):
+            held = row.group == "rail" and rank_infos[rank].nic and rank_infos[rank].device_uuid
+            if used and not (held and not used_other_nics(rank_infos[rank], used)):
                 users[host, used].add(rank)
     # Two ranks that both use two NICs have a NIC's worth each.
     shares = Counter(math.ceil(len(ranks) / len(used.split(","))) for (_, used), ranks in users.items() for _ in ranks)
     return max(shares, key=lambda count: shares[count], default=1)
 
 
-def _rate_of(seat: Seat, nics: list[dict[str, Any]]) -> float:
-    if not seat.nic:
-        near = (nic for nic in nics if seat.device_uuid in nic["gpu_uuids"] or _is_npus(nic, seat))
+def _rate_of(rank_info: RankInfo, nics: list[dict[str, Any]]) -> float:
+    if not rank_info.nic:
+        near = (nic for nic in nics if rank_info.device_uuid in nic["gpu_uuids"] or _is_npus(nic, rank_info))
         return float(max((nic["rate_gb_per_s"] for nic in near), default=0))
-    own = sum(nic["rate_gb_per_s"] for nic in nics if f"{nic['name']}:{nic['port']}" in seat.nic.split(","))
+    own = sum(nic["rate_gb_per_s"] for nic in nics if f"{nic['name']}:{nic['port']}" in rank_info.nic.split(","))
     # On an interface, a pair is one TCP connection, which a bond keeps to one of its links.
-    links = (nic["rate_gb_per_s"] / nic.get("links", 1) for nic in nics if nic["interface"] == seat.nic)
+    links = (nic["rate_gb_per_s"] / nic.get("links", 1) for nic in nics if nic["interface"] == rank_info.nic)
     return float(own or max(links, default=0))
 
 
-def _is_npus(nic: Mapping[str, Any], seat: Seat) -> bool:
-    return seat.local_rank is not None and nic.get("npu") == seat.local_rank
+def _is_npus(nic: Mapping[str, Any], rank_info: RankInfo) -> bool:
+    return rank_info.local_rank is not None and nic.get("npu") == rank_info.local_rank

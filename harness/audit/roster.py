@@ -4,16 +4,18 @@ import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from collbench.results.records import Seat
+from collbench.core.records import RankInfo
 
 
 class Roster:
-    def __init__(self, seats: Sequence[Seat], switches: Mapping[str, str], on_no_rail: Collection[int]) -> None:
-        self._seats = seats
+    def __init__(
+        self, rank_infos: Sequence[RankInfo], switches: Mapping[str, str], on_no_rail: Collection[int]
+    ) -> None:
+        self._rank_infos = rank_infos
         by_host: dict[str, dict[int, int]] = defaultdict(dict)
-        for seat in seats:
-            if seat.host and seat.local_rank is not None:
-                by_host[seat.host][seat.local_rank] = seat.rank
+        for rank_info in rank_infos:
+            if rank_info.host and rank_info.local_rank is not None:
+                by_host[rank_info.host][rank_info.local_rank] = rank_info.rank
         hosts = sorted(by_host, key=lambda host: (switches.get(host, ""), _naturally(host)))
         self.number = {host: node for node, host in enumerate(hosts)}
         self._ranks = [by_host[host] for host in hosts]  # node -> local rank -> rank
@@ -21,15 +23,15 @@ class Roster:
         self.rails = sorted({rail for ranks in self._rails for rail in ranks})
         self.dead_rails: set[int | None] = set()
         self._out: set[int] = set()
-        self.leave_out(seat.rank for seat in seats if seat.problem)
+        self.leave_out(rank_info.rank for rank_info in rank_infos if rank_info.problem)
         cliques: dict[str | None, set[int]] = defaultdict(set)
-        for seat in seats:
-            if seat.clique and seat.host:
-                cliques[seat.clique].add(self.number[seat.host])
+        for rank_info in rank_infos:
+            if rank_info.clique and rank_info.host:
+                cliques[rank_info.clique].add(self.number[rank_info.host])
         self.domains = [sorted(nodes) for nodes in cliques.values() if len(nodes) > 1]
 
     def leave_out(self, ranks: Iterable[int]) -> None:
-        hosts = (self._seats[rank].host for rank in ranks)
+        hosts = (self._rank_infos[rank].host for rank in ranks)
         self._out.update(self.number[host] for host in hosts if host in self.number)
 
     def still_in(self, nodes: Iterable[int] | None = None) -> list[int]:

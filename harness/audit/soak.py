@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from collbench.audit.endpoints import rate
 from collbench.audit.evidence import Trial
 from collbench.audit.references import Thresholds
-from collbench.results.findings import Finding, Interval
-from collbench.results.naming import counted, host_list
+from collbench.core.findings import Finding, Interval
+from collbench.core.naming import counted, host_list
 
 
 def worst_interval(trials: list[Trial]) -> Interval | None:

@@ -7,14 +7,14 @@ from typing import Any
 from collbench.audit.evidence import GPU_RDMA
 from collbench.audit.references import References
 from collbench.backends.catalog import Backend
+from collbench.core.cases import MOE, Case
+from collbench.core.errors import UsageError
+from collbench.core.grouping import grouped
+from collbench.core.moe_shape import MoeShape
+from collbench.core.ops import OPS
 from collbench.plans.moe import MoePlan
-from collbench.plans.moe_libraries import on_every_host
 from collbench.plans.rounds import Round
-from collbench.results.cases import MOE, Case
-from collbench.results.errors import UsageError
-from collbench.results.grouping import grouped
-from collbench.results.moe_shape import MoeShape
-from collbench.results.ops import OPS
+from collbench.runtime.libraries import on_every_host
 
 _ACCELERATOR_BYTES = 2**29
 _CPU_BYTES = (2**21, 2**26)
@@ -68,5 +68,5 @@ def _dispatch_on(groups: list[list[int]], installed: dict[str, Any], hosts: Mapp
             return plan.rounds("nodes", groups, hosts, cliques={})  # the audit turns NVLink between nodes off
         except UsageError as error:
             reasons.append(str(error).removeprefix(f"{name}: "))
-    refused = Case(MOE, "bfloat16", 0, shape=shape.recorded(), refused="; ".join(dict.fromkeys(reasons)))
-    return [Round("nodes", groups, [refused])]
+    skip_reason = Case(MOE, "bfloat16", 0, shape=shape.recorded(), skip_reason="; ".join(dict.fromkeys(reasons)))
+    return [Round("nodes", groups, [skip_reason])]

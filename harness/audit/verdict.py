@@ -6,14 +6,14 @@ from dataclasses import asdict, replace
 from collbench.audit import endpoints, fabric, levels, own_nics, soak
 from collbench.audit.evidence import CROSS_RAIL, DOMAINS, GPU_PAIRS, GPU_RDMA, SOAK, families
 from collbench.audit.groups import Families
-from collbench.audit.pairs import Picture, ports
+from collbench.audit.pairs import PairAnalysis, endpoints_of
 from collbench.audit.references import References, Thresholds
-from collbench.results.errors import UsageError
-from collbench.results.findings import Finding, Verdict
-from collbench.results.grouping import grouped
+from collbench.core.errors import UsageError
+from collbench.core.findings import Finding, Verdict
+from collbench.core.grouping import grouped
+from collbench.core.naming import host_list, some
+from collbench.core.records import FAULTS
 from collbench.results.journal import Run
-from collbench.results.naming import host_list, some
-from collbench.results.records import FAULTS
 
 
 def baseline_of(run: Run) -> dict[str, float]:
@@ -24,16 +24,22 @@ def baseline_of(run: Run) -> dict[str, float]:
 def judge(run: Run, references: References) -> Verdict:
     info, rows, limits = run.info, run.measurements, references.thresholds
     hosts = sorted(
-        {*info.hosts, *(seat.host for seat in info.seats if seat.host), *(h for row in rows for h in row.hosts)}
+        {
+            *info.hosts,
+            *(rank_info.host for rank_info in info.seats if rank_info.host),
+            *(h for row in rows for h in row.hosts),
+        }
     )
     found = _judged_families(run)
-    pictures = {family: Picture(trials, ports, limits) for family, trials in found.items() if family.nodes == 2}
-    crowded = fabric.is_crowded(pictures)
+    analyses = {
+        family: PairAnalysis(trials, endpoints_of, limits) for family, trials in found.items() if family.nodes == 2
+    }
+    crowded = fabric.is_crowded(analyses)
     doubts = []
 
     blaming = [row for row in rows if fabric.blames_its_suspects(row, info.seats)]
     dropped = list(endpoints.dropped_out(blaming, info.seats))
-    heard = {seat.host for seat in info.seats if not seat.problem}
+    heard = {rank_info.host for rank_info in info.seats if not rank_info.problem}
     if len(heard) == 1 and len(hosts) > 2:
         doubts.append(f"{some(map(str, heard))} heard from no other node, so it may be the one that is cut off")
         dropped = [replace(finding, severity="warning") for finding in dropped]
@@ -41,28 +47,28 @@ def judge(run: Run, references: References) -> Verdict:
         [
             *dropped,
             *endpoints.inside_nodes(found, rows, info.seats, limits),
-            *endpoints.slow_ports(pictures, crowded, limits),
+            *endpoints.slow_endpoints(analyses, crowded, limits),
         ]
     )
     blamed = {host for finding in findings for host in finding.hosts}
     switches = {name: host.switch for name, host in info.hosts.items() if host.switch}
-    findings += fabric.links_and_switches(pictures, found, blamed, switches, limits)
+    findings += fabric.links_and_switches(analyses, found, blamed, switches, limits)
     domains = families((row for row in rows if row.stage == DOMAINS), info.seats)
     findings += fabric.nvlink_domains(domains, blamed, limits)
     findings += fabric.special_paths(rows, info.seats)
-    held = list(levels.holdings(found, pictures, info.seats, references))
+    held = list(levels.reference_checks(found, analyses, info.seats, references))
     # Where the fabric is at fault, that explains a shortfall among many nodes.
     explained = any(finding.kind == "fabric" for finding in findings)
     even = [each for each in held if each.rail is not None or not explained]
-    findings += levels.evenly_short(even, pictures, [host for host in hosts if host not in blamed], limits)
+    findings += levels.evenly_short(even, analyses, [host for host in hosts if host not in blamed], limits)
     soaked = [
         trial for trials in families((r for r in rows if r.stage == SOAK), info.seats).values() for trial in trials
     ]
-    findings += soak.dips(soaked, next((picture.levels for picture in pictures.values()), {}), limits)
+    findings += soak.dips(soaked, next((analysis.levels for analysis in analyses.values()), {}), limits)
     findings += _unexplained_faults(run, findings)
     findings = _with_host_checks(findings, info.host_findings)
 
-    unsettled = endpoints.unsettled(pictures, crowded) - blamed
+    unsettled = endpoints.unsettled(analyses, crowded) - blamed
     doubts += _doubts(run, references, held, unsettled, len(hosts))
     doubts += own_nics.doubts(run)
     faults = [finding for finding in findings if finding.severity == "fault"]
@@ -74,7 +80,7 @@ def judge(run: Run, references: References) -> Verdict:
         rounds=len({row.round for row in rows} - {None}),
         findings=sorted(findings, key=lambda finding: finding.severity),
         doubts=doubts,
-        not_covered=[*_not_covered(run, pictures, len(hosts)), *own_nics.not_covered(run)],
+        not_covered=[*_not_covered(run, analyses, len(hosts)), *own_nics.not_covered(run)],
         held_to=list(dict.fromkeys(map(str, held))),
         worst_interval=soak.worst_interval(soaked),
         good_hosts=host_list(tried - bad - unsettled - shared - own_nics.strayed_hosts(run)),
@@ -86,21 +92,21 @@ def judge(run: Run, references: References) -> Verdict:
 
 
 def _judged_families(run: Run) -> Families:
-    _require_seats(run)
+    _require_rank_infos(run)
     apart = (SOAK, CROSS_RAIL, GPU_RDMA, GPU_PAIRS, DOMAINS)
     return families((row for row in run.measurements if row.stage not in apart), run.info.seats)
 
 
-def _require_seats(run: Run) -> None:
+def _require_rank_infos(run: Run) -> None:
     """A rank's seat says which host and rail are to blame."""
-    seats = run.info.seats
-    if [seat.rank for seat in seats] != list(range(len(seats))):
+    rank_infos = run.info.seats
+    if [rank_info.rank for rank_info in rank_infos] != list(range(len(rank_infos))):
         raise UsageError(f"{run.path} is damaged: its seats are not one for each rank, in order")
     for row in run.measurements:
         own = row.source == "collbench"
         named = [*(row.ranks if own or row.group == "rail" else ()), *(row.suspects or ())]
         if (
-            max(named, default=-1) >= len(seats)
+            max(named, default=-1) >= len(rank_infos)
             or (own and not row.ranks)
             or len(row.nics or row.hosts) < len(row.hosts)
         ):
@@ -138,7 +144,7 @@ def _with_host_checks(measured: list[Finding], checked: list[Finding]) -> list[F
 
 
 def _doubts(
-    run: Run, references: References, held: list[levels.Holding], unsettled: set[str], hosts: int
+    run: Run, references: References, held: list[levels.ReferenceCheck], unsettled: set[str], hosts: int
 ) -> Iterator[str]:
     if run.info.state != "complete":
         yield "the run did not reach its end"
@@ -147,7 +153,11 @@ def _doubts(
     elif skipped := next((row for row in run.measurements if row.status == "skipped" and row.stage == "2 nodes"), None):
         yield f"some pairs were not measured: {skipped.reason}"
     elif not any(each.between_nodes == (hosts > 1) for each in held):
-        if hosts < 2 and run.info.launcher != "import" and not any(seat.device_uuid for seat in run.info.seats):
+        if (
+            hosts < 2
+            and run.info.launcher != "import"
+            and not any(rank_info.device_uuid for rank_info in run.info.seats)
+        ):
             yield "speed inside a node is not judged on CPUs: audit two nodes or more"
         elif hosts < 2:
             yield "one node has no peers: pass --baseline RUN, or set node_gb_per_s in --thresholds"
@@ -171,8 +181,8 @@ def _gpu_rdma_not_covered(run: Run) -> Iterator[str]:
         yield f"{GPU_RDMA} on {host_list(host for row in alike for host in row.hosts)}: {reason}"
 
 
-def _not_covered(run: Run, pictures: fabric.Pictures, hosts: int) -> Iterator[str]:
-    tried = {(first[0], second[0]) for picture in pictures.values() for first, second in picture.by_pair}
+def _not_covered(run: Run, analyses: fabric.PairAnalyses, hosts: int) -> Iterator[str]:
+    tried = {(first[0], second[0]) for analysis in analyses.values() for first, second in analysis.by_pair}
     if (possible := hosts * (hosts - 1) // 2) > len(tried):
         yield f"{possible - len(tried):,} of {possible:,} node pairs ({1 - len(tried) / possible:.0%}) were never tried"
     if hosts > 1:

@@ -20,16 +20,16 @@ from collbench.cli.config import config_option
 from collbench.cli.doctor import HostChecks
 from collbench.cli.references import reference_options, with_given
 from collbench.cli.values import PATH, Size, seconds
-from collbench.execution.launch import launch
+from collbench.core.errors import UsageError
+from collbench.core.units import format_size
 from collbench.hosts.near_nics import near_nics
 from collbench.hosts.topology import read_topology, site_topology
 from collbench.launchers.identity import identify
-from collbench.plans.moe_libraries import probe_libraries
 from collbench.plans.rounds import Planner
-from collbench.results.errors import UsageError
 from collbench.results.journal import Run
 from collbench.results.reports.verdict import present_verdict
-from collbench.results.units import format_size
+from collbench.runtime.launch import launch
+from collbench.runtime.libraries import probe_libraries
 
 
 @click.command("audit")
@@ -78,7 +78,7 @@ class Acceptance(HostChecks):
         switches = self._switches or site_topology(warn, from_tasks)
         for name, host in run.info.hosts.items():
             host.switch = switches.get(name)
-        hosts = {seat.rank: seat.host for seat in run.info.seats}
+        hosts = {rank_info.rank: rank_info.host for rank_info in run.info.seats}
         chosen = AuditOptions(
             given["size"] or call_bytes(self._backend, self._references),
             link,

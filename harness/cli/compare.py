@@ -9,10 +9,10 @@ import click
 from collbench.cli.config import config_option
 from collbench.cli.options import json_option, least_change_option
 from collbench.cli.values import PATH, SHARE
+from collbench.core.series import describe
+from collbench.core.terminal import figure, print_json, print_table, say, tell
+from collbench.core.units import format_size
 from collbench.results.history.comparison import Change, Comparison, compare
-from collbench.results.series import describe
-from collbench.results.terminal import figure, print_json, print_table, say, tell
-from collbench.results.units import format_size
 
 _SPREADS = {
     "launches": "measured between the launches in A and in B",

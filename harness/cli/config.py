@@ -9,8 +9,8 @@ import click
 
 from collbench.cli.main import COMMANDS, load_command
 from collbench.cli.values import PATH
-from collbench.results.errors import UsageError
-from collbench.results.files import read_limited
+from collbench.core.errors import UsageError
+from collbench.core.files import read_limited
 
 if sys.version_info >= (3, 11):
     import tomllib

@@ -11,14 +11,14 @@ from collbench.cli.config import config_option
 from collbench.cli.options import least_change_option
 from collbench.cli.references import reference_options, with_given
 from collbench.cli.values import PATH
+from collbench.core.files import replace_file
+from collbench.core.findings import Verdict
+from collbench.core.terminal import say, tell
 from collbench.results.dashboard.build import render_page
 from collbench.results.exporters import encoded
-from collbench.results.files import replace_file
-from collbench.results.findings import Verdict
 from collbench.results.history.check import check_history
 from collbench.results.history.table import read_history
 from collbench.results.journal import Run
-from collbench.results.terminal import say, tell
 
 _PAGE = "dashboard.html"
 

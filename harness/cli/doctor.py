@@ -12,20 +12,20 @@ from collbench.audit.endpoints import dropped_out
 from collbench.backends.catalog import Backend
 from collbench.cli import options
 from collbench.cli.config import config_option
-from collbench.execution.launch import launch
-from collbench.execution.mission import Mission
+from collbench.core.errors import UsageError
+from collbench.core.findings import Finding
+from collbench.core.records import Host
+from collbench.core.terminal import print_json
 from collbench.hosts.comparison import host_findings
 from collbench.hosts.inspection import host_report, inspect_host, read_host
 from collbench.hosts.report import print_hosts
 from collbench.hosts.topology import switch_from_environment
 from collbench.launchers.identity import Identity, identify
 from collbench.launchers.processes import in_child
+from collbench.plans.benchmark import Mission
 from collbench.plans.rounds import Planner
-from collbench.results.errors import UsageError
-from collbench.results.findings import Finding
 from collbench.results.journal import Run
-from collbench.results.records import Host
-from collbench.results.terminal import print_json
+from collbench.runtime.launch import launch
 
 
 @click.command("doctor")

@@ -7,9 +7,9 @@ import click
 
 from collbench.cli.config import config_option
 from collbench.cli.values import PATH
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
+from collbench.core.files import replace_file
 from collbench.results.exporters import FORMATS, export
-from collbench.results.files import replace_file
 from collbench.results.reader import read_run
 
 

@@ -8,20 +8,20 @@ from typing import Any
 import click
 
 from collbench import __version__
-from collbench.backends.comms.nccl_log import Connections, tuning
+from collbench.backends.nccl.log import Connections, tuning
 from collbench.cli.config import config_option
 from collbench.cli.options import as_settings, json_option
 from collbench.cli.values import Names
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
+from collbench.core.naming import counted
+from collbench.core.records import LARGEST_WORLD
+from collbench.core.terminal import print_json, say, tell
 from collbench.results.importers.launches import PROGRAM_OPS
 from collbench.results.importers.rows import Interpreter
 from collbench.results.importers.runs import Imported, Placement, import_runs
 from collbench.results.importers.sources import find_sources
-from collbench.results.naming import counted
 from collbench.results.reader import read_run
-from collbench.results.records import LARGEST_WORLD
 from collbench.results.reports.run import print_run
-from collbench.results.terminal import print_json, say, tell
 
 _DAY_AND_TIME = [f"%Y-%m-%d{gap}%H:%M{rest}" for gap in "T " for rest in ("", ":%S", ":%S%z", ":%S.%f", ":%S.%f%z")]
 

@@ -7,12 +7,12 @@ import click
 from collbench.cli import options
 from collbench.cli.config import config_option
 from collbench.cli.values import COUNT
+from collbench.core.errors import UsageError
+from collbench.core.naming import spans
+from collbench.core.terminal import print_json, tell
 from collbench.launchers import placement
 from collbench.launchers.layout import AXES, Layout, LayoutOptions
 from collbench.launchers.presets import PRESETS
-from collbench.results.errors import UsageError
-from collbench.results.naming import spans
-from collbench.results.terminal import print_json, tell
 
 
 @click.command("layout")

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from collbench import __version__
-from collbench.results.errors import CollbenchError
+from collbench.core.errors import CollbenchError
 
 # Each has a module of its name, which is loaded only when the command is called.
 COMMANDS = {
@@ -49,7 +49,7 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except CollbenchError as error:
-            from collbench.results.terminal import tell
+            from collbench.core.terminal import tell
 
             tell(f"Error: {error}")
             ctx.exit(error.exit_code)

@@ -5,27 +5,27 @@ from typing import Any
 
 import click
 
+from collbench.backends import dispatchers as catalog
 from collbench.backends.catalog import Backend
-from collbench.backends.exchanges import catalog
 from collbench.cli import options
 from collbench.cli.config import config_option
 from collbench.cli.values import COUNT, Counts, Names, Number
-from collbench.execution.launch import launch
-from collbench.execution.mission import Mission
-from collbench.execution.seating import describe_placement
+from collbench.core.cases import MOE
+from collbench.core.errors import UsageError
+from collbench.core.moe_shape import FP8, KERNELS, OPTIONS, PATHS, ROUTINGS
+from collbench.core.records import RankInfo
 from collbench.launchers.layout import Layout, LayoutOptions
 from collbench.measure.method import Method
-from collbench.plans.models import PRESETS
+from collbench.plans.benchmark import Mission
 from collbench.plans.moe import MoePlan
-from collbench.plans.moe_libraries import on_every_host, probe_libraries
-from collbench.plans.moe_shapes import ShapeOptions, plan_shapes
 from collbench.plans.rounds import Planner, Round
 from collbench.plans.vary import Variation
-from collbench.results.cases import MOE
-from collbench.results.errors import UsageError
 from collbench.results.journal import Run
-from collbench.results.moe_shape import FP8, KERNELS, OPTIONS, PATHS, ROUTINGS
-from collbench.results.records import Seat
+from collbench.runtime.launch import launch
+from collbench.runtime.libraries import on_every_host, probe_libraries
+from collbench.runtime.ranks import describe_placement
+from collbench.workloads.moe.models import PRESETS
+from collbench.workloads.moe.shapes import ShapeOptions, plan_shapes
 
 _DIMENSION = click.IntRange(1, 2**16)
 
@@ -34,8 +34,8 @@ _DIMENSION = click.IntRange(1, 2**16)
 @click.option(
     "--backend",
     "exchanges",
-    type=Names(catalog.EXCHANGES),
-    help=f"{', '.join(catalog.EXCHANGES)}; several with commas.  [default: all that are installed]",
+    type=Names(catalog.DISPATCHERS),
+    help=f"{', '.join(catalog.DISPATCHERS)}; several with commas.  [default: all that are installed]",
 )
 @click.option("--model", help=f"A Hugging Face config.json, or one of {', '.join(PRESETS)}.")
 @click.option("--tokens", "token_counts", type=Counts(2**20), help="On each rank; several with commas.")
@@ -79,7 +79,7 @@ class Moe(Mission):
         self._given = given
 
     def probe(self) -> dict[str, Any]:
-        exchanges = self._given["exchanges"] or catalog.EXCHANGES
+        exchanges = self._given["exchanges"] or catalog.DISPATCHERS
         return probe_libraries(exchanges, options.job_options(self._given).setup_seconds)
 
     def settle(self, world: int, backend: Backend | None, installed: list[dict[str, Any]]) -> None:
@@ -89,7 +89,7 @@ class Moe(Mission):
         self._groups = self._layout.groups(self._axis)
         variation: Variation | None = given["vary"]
         low_latency = given["kernel"] == "low-latency" or bool(variation and variation.name == "kernel")
-        low_latency |= all(catalog.EXCHANGES[name].decode_only for name in given["exchanges"] or catalog.EXCHANGES)
+        low_latency |= all(catalog.DISPATCHERS[name].decode_only for name in given["exchanges"] or catalog.DISPATCHERS)
         if variation and backend and not backend.restartable:
             raise UsageError(backend.cannot_vary(variation.name, MOE))
         shapes = plan_shapes(
@@ -105,6 +105,9 @@ class Moe(Mission):
         run.info.placement = describe_placement(self._layout, run.info.seats, warn)
         return self.in_turn(self._rounds(run.info.seats))
 
-    def _rounds(self, seats: Sequence[Seat]) -> list[Round]:
-        hosts, cliques = {seat.rank: seat.host for seat in seats}, {seat.rank: seat.clique for seat in seats}
+    def _rounds(self, rank_infos: Sequence[RankInfo]) -> list[Round]:
+        hosts, cliques = (
+            {rank_info.rank: rank_info.host for rank_info in rank_infos},
+            {rank_info.rank: rank_info.clique for rank_info in rank_infos},
+        )
         return self._plan.rounds(self._axis, self._groups, hosts, cliques)

@@ -10,11 +10,11 @@ import click
 
 from collbench.backends.catalog import BACKENDS
 from collbench.cli.values import COUNT, SHARE, Number, seconds
-from collbench.execution.options import JobOptions
+from collbench.core.errors import UsageError
 from collbench.launchers.presets import MEGATRON_ORDER, PRESETS
 from collbench.measure.method import MODES, Method
 from collbench.plans.vary import Variation
-from collbench.results.errors import UsageError
+from collbench.runtime.options import JobOptions
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Options = TypeVar("Options")

@@ -10,7 +10,7 @@ from collbench.audit.verdict import baseline_of
 from collbench.cli.config import read_toml
 from collbench.cli.options import together
 from collbench.cli.values import PATH, Rate
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
 from collbench.results.reader import read_run
 
 reference_options = together(

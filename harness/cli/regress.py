@@ -7,12 +7,12 @@ import click
 from collbench.cli.config import config_option
 from collbench.cli.options import json_option, least_change_option
 from collbench.cli.values import PATH
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
+from collbench.core.terminal import print_json, say, tell
 from collbench.results.history.accepted import accept
 from collbench.results.history.check import Check, check_history
 from collbench.results.history.folding import Line
 from collbench.results.history.table import read_history
-from collbench.results.terminal import print_json, say, tell
 
 
 @click.command("regress")

@@ -9,17 +9,17 @@ from collbench.backends.catalog import BACKENDS, Backend
 from collbench.cli import options
 from collbench.cli.config import config_option
 from collbench.cli.values import COUNT, Names, Number, Size
-from collbench.execution.launch import launch
-from collbench.execution.mission import Mission
-from collbench.execution.seating import describe_placement
+from collbench.core.errors import UsageError
+from collbench.core.ops import DTYPE_ALIASES, DTYPE_BYTES, OPS, PLAIN_OPS, REDOPS
 from collbench.launchers.layout import Layout, LayoutOptions
 from collbench.measure.method import Method
+from collbench.plans.benchmark import Mission
 from collbench.plans.rounds import Planner
 from collbench.plans.sweep import AXIS_TRAFFIC, SweepOptions, choose_axes, plan_sweep
 from collbench.plans.vary import Variation, vary_rounds
-from collbench.results.errors import UsageError
 from collbench.results.journal import Run
-from collbench.results.ops import DTYPE_ALIASES, DTYPE_BYTES, OPS, PLAIN_OPS, REDOPS
+from collbench.runtime.launch import launch
+from collbench.runtime.ranks import describe_placement
 
 
 @click.command("run")
@@ -77,13 +77,13 @@ class Sweep(Mission):
         axes = choose_axes(self._sweep.axes, self._layout)
         rounds = plan_sweep(self._sweep, self._layout, axes, backend)
         self._rounds = vary_rounds(rounds, self._variation, backend)
-        refusals = [
-            case.refusal(len(round_.groups[0])) or (backend and backend.refusal(case, self._mode))
+        skip_reasons = [
+            case.skip_reason(len(round_.groups[0])) or (backend and backend.skip_reason(case, self._mode))
             for round_ in self._rounds
             for case in round_.cases
         ]
-        if all(refusals):
-            raise UsageError(f"nothing can run: {refusals[0]}")
+        if all(skip_reasons):
+            raise UsageError(f"nothing can run: {skip_reasons[0]}")
 
     def planner(self, run: Run, warn: Callable[[str], None]) -> Planner:
         run.info.placement = describe_placement(self._layout, run.info.seats, warn)

@@ -7,9 +7,9 @@ import click
 from collbench.cli.config import config_option
 from collbench.cli.options import json_option
 from collbench.cli.values import PATH
+from collbench.core.terminal import print_json
 from collbench.results.reader import read_run
 from collbench.results.reports.run import print_run
-from collbench.results.terminal import print_json
 
 
 @click.command("show")

@@ -7,8 +7,8 @@ from typing import Any
 
 import click
 
-from collbench.results.errors import UsageError
-from collbench.results.units import parse_rate, parse_size
+from collbench.core.errors import UsageError
+from collbench.core.units import parse_rate, parse_size
 
 COUNT = click.IntRange(min=1)
 PATH = click.Path(path_type=Path)

@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from collbench.results.findings import Finding
-from collbench.results.naming import counted, some
+from collbench.core.findings import Finding
+from collbench.core.naming import counted, some
 
 Reports = Mapping[str, Mapping[str, Any]]
 

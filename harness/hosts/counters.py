@@ -7,10 +7,10 @@ from pathlib import Path
 from statistics import median_low
 from typing import NamedTuple
 
+from collbench.core.findings import Finding
+from collbench.core.naming import some
 from collbench.hosts.ports import Port, rdma_ports
 from collbench.hosts.system import System, read
-from collbench.results.findings import Finding
-from collbench.results.naming import some
 
 Counters = Mapping[str, int]
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from collbench.core.naming import some
 from collbench.hosts.gpu_readings import GpuReading, GpuState, NvmlError
 from collbench.hosts.pci import PciDevice, pci_device
 from collbench.hosts.system import System
-from collbench.results.naming import some
 
 
 @dataclass(frozen=True)

@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from collbench.core.findings import CheckStatus
 from collbench.hosts.gpus import Driver, Gpu
 from collbench.hosts.nccl_settings import settings_in_force
 from collbench.hosts.npus import find_npus
 from collbench.hosts.ports import Port, rdma_ports
 from collbench.hosts.rails import allowed_ports, closest_rails
 from collbench.hosts.system import System
-from collbench.results.findings import CheckStatus
 
 
 class Note(NamedTuple):

@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
+from collbench.core.findings import CheckStatus, HostCheck, HostReport, Kind
+from collbench.core.naming import some
 from collbench.hosts.checks import (
     acs,
     affinity,
@@ -34,8 +36,6 @@ from collbench.hosts.gpus import Driver, Gpu, merge_readings
 from collbench.hosts.host import Fact, Host, Note, Notes
 from collbench.hosts.ports import other_ports
 from collbench.hosts.system import System
-from collbench.results.findings import CheckStatus, HostCheck, HostReport, Kind
-from collbench.results.naming import some
 
 
 class Check(NamedTuple):

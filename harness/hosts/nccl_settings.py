@@ -2,9 +2,9 @@
 
 import os
 
-from collbench.backends.comms.nccl_conf import with_conf_files
+from collbench.backends.nccl.conf import with_conf_files
+from collbench.core.privacy import storable
 from collbench.hosts.system import System
-from collbench.results.privacy import storable
 
 
 def settings_in_force(system: System) -> dict[str, str]:

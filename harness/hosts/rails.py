@@ -8,12 +8,12 @@ most other groups have a good one of its kind in that place.
 from collections.abc import Collection, Mapping, Sequence
 from statistics import median_low
 
+from collbench.core.grouping import grouped
 from collbench.hosts.gpus import Gpu
 from collbench.hosts.nccl_settings import hca_allows
 from collbench.hosts.pci import nvidia_devices
 from collbench.hosts.ports import Port
 from collbench.hosts.system import System
-from collbench.results.grouping import grouped
 
 UNDER_ONE_SWITCH = 2
 

@@ -4,10 +4,10 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any, get_args
 
+from collbench.core.findings import CheckStatus, Finding
+from collbench.core.naming import counted, some
+from collbench.core.terminal import print_table, say
 from collbench.hosts.comparison import Reports
-from collbench.results.findings import CheckStatus, Finding
-from collbench.results.naming import counted, some
-from collbench.results.terminal import print_table, say
 
 
 def print_hosts(reports: Reports, findings: Sequence[Finding]) -> None:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, NodeSetException
 
-from collbench.results.errors import UsageError
-from collbench.results.files import read_limited
+from collbench.core.errors import UsageError
+from collbench.core.files import read_limited
 
 LARGEST_FILE_BYTES = 2**23
 MOST_HOSTS = 2**18

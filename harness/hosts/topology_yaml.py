@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
 
 MOST_VALUES = 2**18
 _DEEPEST = 32

@@ -3,7 +3,7 @@
 import statistics
 
 from collbench.backends.devices.base import Accelerator, Call, Device
-from collbench.results.units import gb_per_s
+from collbench.core.units import gb_per_s
 from collbench.workloads.pool import Pool
 
 _REPEATS = 7
@@ -24,10 +24,10 @@ def _median_us(device: Device, call: Call) -> float:
     times = []
     for _ in range(_REPEATS):
         if isinstance(device, Accelerator) and device.has_gate:
-            device.hold(_GATE_SECONDS)
-        start = device.mark()
+            device.delay(_GATE_SECONDS)
+        start = device.record_event()
         call()
-        end = device.mark()
+        end = device.record_event()
         device.synchronize()
         times.append(device.elapsed_us(start, end))
     return statistics.median(times)

@@ -8,9 +8,9 @@ from itertools import pairwise
 
 import torch
 
-from collbench.backends.comms.base import Comm
-from collbench.backends.devices.base import Accelerator, Mark
-from collbench.workloads.base import Step
+from collbench.backends.comm import Comm
+from collbench.backends.devices.base import Accelerator, Event
+from collbench.workloads.step import Step
 
 # Square, and each some hundreds of microseconds long.
 _ACCELERATOR_GEMM = (4096, torch.bfloat16)
@@ -27,8 +27,8 @@ Times = tuple[list[float], list[float]]  # microseconds for one call, and for on
 
 
 class Overlap:
-    def __init__(self, step: Step, comm: Comm, beat: Callable[[], None]) -> None:
-        self._step, self._comm, self._device, self._beat = step, comm, comm.device, beat
+    def __init__(self, step: Step, comm: Comm, enter_call: Callable[[], None]) -> None:
+        self._step, self._comm, self._device, self._enter_call = step, comm, comm.device, enter_call
         side, dtype = _ACCELERATOR_GEMM if isinstance(comm.device, Accelerator) else _CPU_GEMM
         # Random values: zeros draw less power, and so run faster.
         left, right, product = torch.randn((3, side, side), device=comm.device.torch_device).to(dtype)
@@ -53,8 +53,8 @@ class Overlap:
     def _trials(self, calls: int, gemms: int) -> tuple[float | None, float | None]:
         trials = [self._trial(calls, gemms) for _ in range(_TRIALS)]
         pooled = ([time for trial in trials for time in trial[side]] for side in range(2))
-        self._beat()
-        slowest = self._comm.largest([round(statistics.median(times) * 1e3) if times else 0 for times in pooled])
+        self._enter_call()
+        slowest = self._comm.all_reduce_max([round(statistics.median(times) * 1e3) if times else 0 for times in pooled])
         return slowest[0] / 1e3 or None, slowest[1] / 1e3 or None
 
     def _trial(self, calls: int, gemms: int) -> Times:
@@ -63,33 +63,33 @@ class Overlap:
         queued = not (calls and self._step.blocks_host)
         gate = device if isinstance(device, Accelerator) and device.has_gate and queued else None
         if gate:
-            gate.hold((4 + _STRETCHES * calls + gemms) * _GATE_SECONDS_PER_LAUNCH)
-        self._beat()
+            gate.delay((4 + _STRETCHES * calls + gemms) * _GATE_SECONDS_PER_LAUNCH)
+        self._enter_call()
         self._comm.align()
-        start = device.mark()
+        start = device.record_event()
         finish_gemms = device.beside([self._gemm] * gemms)
-        call_marks = [device.mark()]
+        call_events = [device.record_event()]
         for stretch in stretches:
             for call in stretch:
-                self._beat()
+                self._enter_call()
                 call()
-            call_marks.append(device.mark())
+            call_events.append(device.record_event())
         spoiled = gate and gate.reached(start)
-        gemm_marks = finish_gemms()
+        gemm_events = finish_gemms()
         device.synchronize()
         if spoiled:
             return [], []
-        in_calls, in_gemms = (self._offsets(start, marks) for marks in (call_marks, gemm_marks))
+        in_calls, in_gemms = (self._offsets(start, events) for events in (call_events, gemm_events))
         return [time / calls for time in _covered(in_calls, in_gemms)], _covered(in_gemms, in_calls)
 
-    def _offsets(self, start: Mark, marks: list[Mark]) -> list[float]:
-        return [self._device.elapsed_us(start, mark) for mark in marks]
+    def _offsets(self, start: Event, events: list[Event]) -> list[float]:
+        return [self._device.elapsed_us(start, event) for event in events]
 
 
-def _covered(marks: list[float], others: list[float]) -> list[float]:
+def _covered(events: list[float], others: list[float]) -> list[float]:
     """The intervals that the other work ran beside, nearly from end to end; all of them if there was none."""
     return [
         end - start
-        for start, end in pairwise(marks)
+        for start, end in pairwise(events)
         if len(others) < 2 or min(end, others[-1]) - max(start, others[0]) >= 0.9 * (end - start)
     ]

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from collbench.core.statistics import FEWEST_SAMPLES, SHORT_SERIES_PRECISION, Samples, median_interval
 from collbench.measure.method import Method
-from collbench.results.statistics import FEWEST_SAMPLES, SHORT_SERIES_PRECISION, Samples, median_interval
 
 _PILOT_SAMPLES = 16
 _MOST_SAMPLES = 500

@@ -8,14 +8,14 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from collbench.backends.comms.base import Comm
+from collbench.backends.comm import Comm
 from collbench.backends.devices.base import Accelerator, Call
-from collbench.launchers.worker import Pulse
+from collbench.core.errors import CollbenchError
+from collbench.core.statistics import Samples
 from collbench.measure.method import Method
 from collbench.measure.sample_count import EARLY_STOPS, can_stop, further_count, is_steady, may_stop_early, pilot_count
-from collbench.results.errors import CollbenchError
-from collbench.results.statistics import Samples
-from collbench.workloads.base import Mismatch, Step
+from collbench.runtime.worker_process import Heartbeat
+from collbench.workloads.step import Mismatch, Step
 
 # A window must dwarf the timer's floor and the skew with which ranks leave their alignment.
 _GATED_WINDOW_US = 2_000
@@ -60,8 +60,8 @@ _NO_TIMINGS = Timings(np.empty(0), np.empty(0), 0)
 class Timer:
     """Times one step. The ranks of a group must take the same decisions, so each rests on agreed figures."""
 
-    def __init__(self, step: Step, comm: Comm, method: Method, pulse: Pulse) -> None:
-        self._step, self._comm, self._method, self._pulse = step, comm, method, pulse
+    def __init__(self, step: Step, comm: Comm, method: Method, heartbeat: Heartbeat) -> None:
+        self._step, self._comm, self._method, self._heartbeat = step, comm, method, heartbeat
         self._device = comm.device
         self._queue = comm.device if isinstance(comm.device, Accelerator) and not step.blocks_host else None
         self._gate = self._queue if self._queue and self._queue.has_gate else None
@@ -162,24 +162,24 @@ class Timer:
 
     def _windows(self, count: int, slack: float) -> list[int]:
         """This rank's picoseconds a call in each window."""
-        device, gate, beat = self._device, self._gate, self._pulse.beat
-        marks, issue_seconds = [], []
+        device, gate, enter_call = self._device, self._gate, self._heartbeat.enter_call
+        events, issue_seconds = [], []
         for _ in range(count):
             calls = self._next_calls()
             if gate:
-                gate.hold(slack * min(_GATE_MARGIN_SECONDS + len(calls) * self._issue_seconds, _LONGEST_GATE_SECONDS))
+                gate.delay(slack * min(_GATE_MARGIN_SECONDS + len(calls) * self._issue_seconds, _LONGEST_GATE_SECONDS))
             if self._aligned:
-                beat()
+                enter_call()
                 self._comm.align()
-            start = device.mark()
+            start = device.record_event()
             first = time.perf_counter()
             for call in calls:
-                beat()
+                enter_call()
                 call()
             last = time.perf_counter()
-            end = device.mark()
+            end = device.record_event()
             # Had the device already begun, it might have waited for the host inside the window.
-            marks.append(None if gate and gate.reached(start) else (start, end))
+            events.append(None if gate and gate.reached(start) else (start, end))
             issue_seconds.append((last - first) / len(calls))
             if self._aligned:
                 device.synchronize()
@@ -188,12 +188,12 @@ class Timer:
             self._issue_seconds = float(np.median(issue_seconds))
             self.host_us = self._issue_seconds * len(calls) / self.calls * 1e6
         return [
-            max(1, round(device.elapsed_us(*pair) / self.calls * _PS_PER_US)) if pair else _SPOILED for pair in marks
+            max(1, round(device.elapsed_us(*pair) / self.calls * _PS_PER_US)) if pair else _SPOILED for pair in events
         ]
 
     def _next_calls(self) -> Sequence[Call]:
         if self._method.mode != "graph" or not self._queue:
-            self._pulse.step_aside()
+            self._heartbeat.leave_call()
             return self._step.prepare(self.calls)
         if self._replay is None:
             self._replay = self._queue.capture(self._step.prepare(self.calls))
@@ -202,5 +202,5 @@ class Timer:
         return [self._replay]
 
     def _agree(self, numbers: list[int]) -> list[int]:
-        self._pulse.beat()
-        return self._comm.largest(numbers)
+        self._heartbeat.enter_call()
+        return self._comm.all_reduce_max(numbers)

@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
-from collbench.backends.exchanges.catalog import EXCHANGES
-from collbench.backends.exchanges.rules import Situation
+from collbench.backends.dispatchers import DISPATCHERS
+from collbench.backends.shape_rules import Situation
+from collbench.core.cases import MOE, Case
+from collbench.core.errors import UsageError
+from collbench.core.moe_shape import FP8, OPTIONS, MoeShape
+from collbench.core.ops import DTYPE_BYTES
 from collbench.plans.rounds import Round
 from collbench.plans.vary import Variation
-from collbench.results.cases import MOE, Case
-from collbench.results.errors import UsageError
-from collbench.results.moe_shape import FP8, OPTIONS, MoeShape
-from collbench.results.ops import DTYPE_BYTES
 
 # The nodes and the cliques of a group, by position.
 Placement = tuple[tuple[str | None, ...], tuple[str | None, ...]]
@@ -32,7 +32,7 @@ class MoePlan:
         self, label: str, groups: list[list[int]], hosts: Mapping[int, str | None], cliques: Mapping[int, str | None]
     ) -> list[Round]:
         names = self.exchanges or [
-            name for name, kind in EXCHANGES.items() if not kind.absence(self.library, self.installed)
+            name for name, kind in DISPATCHERS.items() if not kind.absence(self.library, self.installed)
         ]
         self._require_an_owner(names)
         placements = {(tuple(map(hosts.get, group)), tuple(map(cliques.get, group))) for group in groups}
@@ -51,7 +51,7 @@ class MoePlan:
     def _case(
         self, name: str, shape: MoeShape, dtype: str, setting: dict[str, str] | None, placements: set[Placement]
     ) -> Case:
-        kind = EXCHANGES[name]
+        kind = DISPATCHERS[name]
         # An option of one backend leaves the others beside it as they are.
         unused = {option: None for option in OPTIONS if kind.lacks(option) or option in (setting or {})}
         recorded = {key: value for key, value in shape.recorded().items() if key not in unused}
@@ -59,27 +59,27 @@ class MoePlan:
         size = shape.tokens * shape.hidden * DTYPE_BYTES[dtype]
         case = Case(MOE, dtype, size, shape=recorded, setting=setting if varies else None, backend=name)
         situations = [self._situation(case, *placement) for placement in placements]
-        if refused := next(filter(None, map(kind.refusal, situations)), None):
-            return replace(case, refused=f"{name}: {refused}")
+        if skip_reason := next(filter(None, map(kind.skip_reason, situations)), None):
+            return replace(case, skip_reason=f"{name}: {skip_reason}")
         scores_bytes = 8 * shape.tokens * shape.experts  # of the routing
         own_bytes = max(map(kind.memory_bytes, situations)) + scores_bytes
         return replace(case, own_bytes=own_bytes, nic_gb_per_s=self.installed.get("nic_gb_per_s"))
 
     def _rounds_of(self, name: str, round_: Round) -> Iterator[Round]:
-        kind, ranks = EXCHANGES[name], len(round_.groups[0])
+        kind, ranks = DISPATCHERS[name], len(round_.groups[0])
         for setting, group in groupby(round_.cases, lambda case: self._setting(case, ranks)):
             part = replace(round_, cases=list(group), setting=setting or None, fresh_workers=bool(setting))
             if kind.needs_fresh_worker(MoeShape.of(part.cases[0]), ranks):
-                yield from (replace(part, cases=[case], fresh_workers=not case.refused) for case in part.cases)
+                yield from (replace(part, cases=[case], fresh_workers=not case.skip_reason) for case in part.cases)
             else:
                 yield part
 
     def _setting(self, case: Case, ranks: int) -> dict[str, str]:
         """What the case's workers must start with."""
-        if case.refused:
+        if case.skip_reason:
             return {}
         varied = {key: value for key, value in (case.setting or {}).items() if key not in OPTIONS}
-        return varied | EXCHANGES[case.backend or ""].settings(self._situation(case, [None] * ranks))
+        return varied | DISPATCHERS[case.backend or ""].settings(self._situation(case, [None] * ranks))
 
     def _situation(self, case: Case, nodes: Sequence[str | None], cliques: Sequence[str | None] = ()) -> Situation:
         fp8, varied = case.dtype == FP8, case.setting or {}
@@ -88,14 +88,14 @@ class MoePlan:
     def _require_an_owner(self, names: Sequence[str]) -> None:
         chosen = [name for name, value in self.shapes[0].recorded().items() if value != getattr(MoeShape, name, None)]
         for option in [*chosen, *([self.variation.name] if self.variation else [])]:
-            if option != "kernel" and all(EXCHANGES[name].lacks(option) for name in names):
+            if option != "kernel" and all(DISPATCHERS[name].lacks(option) for name in names):
                 raise UsageError(f"{option} is not an option of {' or '.join(names)}")
-        if self.variation and all(EXCHANGES[name].lacks(self.variation.name) for name in names):
+        if self.variation and all(DISPATCHERS[name].lacks(self.variation.name) for name in names):
             raise UsageError(f"{' or '.join(names)} has only one {self.variation.name}, so there is none to vary")
 
     def _require_work(self, names: Sequence[str], cases: list[Case]) -> None:
         """A backend that is asked for alone must take every shape, under at least one varied value."""
-        reasons = dict.fromkeys(case.refused for case in cases if case.refused)
-        runnable = {(case.dtype, case.size_bytes) for case in cases if not case.refused}
+        reasons = dict.fromkeys(case.skip_reason for case in cases if case.skip_reason)
+        runnable = {(case.dtype, case.size_bytes) for case in cases if not case.skip_reason}
         if not runnable or (len(names) == 1 and len(runnable) < len(self.dtypes) * len(self.shapes)):
             raise UsageError("; ".join(list(reasons)[: len(names)]))

@@ -3,8 +3,8 @@
 from collections.abc import Generator, Mapping
 from dataclasses import dataclass, field
 
-from collbench.results.cases import Case
-from collbench.results.records import Measurement
+from collbench.core.cases import Case
+from collbench.core.records import Measurement
 
 
 @dataclass(frozen=True)

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from collbench.backends.catalog import Backend
+from collbench.core.cases import Case
+from collbench.core.errors import UsageError
+from collbench.core.ops import DTYPE_BYTES, OPS, Buffers
+from collbench.core.units import format_size
 from collbench.launchers.layout import Layout
 from collbench.plans.rounds import Round
-from collbench.results.cases import Case
-from collbench.results.errors import UsageError
-from collbench.results.ops import DTYPE_BYTES, OPS, Buffers
-from collbench.results.units import format_size
 
 SMALLEST_DEFAULT_BYTES = 8
 _LARGEST_DEFAULT_BYTES = 2**30  # until the backend is known
@@ -122,11 +122,13 @@ def _matmul_cases(options: SweepOptions, name: str, ranks: int, sizes: list[int]
         row_bytes = shape[op.row_length or ""] * DTYPE_BYTES[dtype]
         grain = ranks * row_bytes
         moved = sorted({size - size % grain for size in sizes} - {0})
-        refused = None if moved else f"{name} of {dtype} on {ranks} ranks needs at least {grain} bytes"
+        skip_reason = None if moved else f"{name} of {dtype} on {ranks} ranks needs at least {grain} bytes"
         if dtype not in _MATMUL_DTYPES:
-            refused = f"{name} takes {', '.join(_MATMUL_DTYPES)}, not {dtype}"
+            skip_reason = f"{name} takes {', '.join(_MATMUL_DTYPES)}, not {dtype}"
         for size in moved or sizes[-1:]:
             # The operands and both forms' results, and what the check compares them with.
             elements = 5 * (size // row_bytes) * (shape["k"] + shape["n"]) + 2 * shape["k"] * shape["n"]
             redop = "sum" if op.reduces else None
-            yield Case(name, dtype, size, redop, shape=shape, refused=refused, own_bytes=elements * DTYPE_BYTES[dtype])
+            yield Case(
+                name, dtype, size, redop, shape=shape, skip_reason=skip_reason, own_bytes=elements * DTYPE_BYTES[dtype]
+            )

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from itertools import groupby
 
 from collbench.backends.catalog import Backend
+from collbench.core.errors import UsageError
+from collbench.core.moe_shape import KERNELS, PATHS
+from collbench.core.privacy import suggests_secret
 from collbench.plans.rounds import Round
-from collbench.results.errors import UsageError
-from collbench.results.moe_shape import KERNELS, PATHS
-from collbench.results.privacy import suggests_secret
 
 # The spread between passes, each on new workers, is the noise that a winner must stand out from.
 PASSES = 3
@@ -62,8 +62,8 @@ def vary_rounds(rounds: list[Round], variation: Variation | None, backend: Backe
     varied = []
     for round_ in rounds:
         for op, group in groupby(round_.cases, lambda case: case.op):
-            cases, refused = list(group), backend.cannot_vary(variation.name, op) if backend else None
+            cases, skip_reason = list(group), backend.cannot_vary(variation.name, op) if backend else None
             for setting in variation.schedule():
-                under = [replace(case, setting=setting, refused=case.refused or refused) for case in cases]
+                under = [replace(case, setting=setting, skip_reason=case.skip_reason or skip_reason) for case in cases]
                 varied.append(replace(round_, cases=under, setting=setting, fresh_workers=True))
     return varied

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from collbench.backends.comms.base import Comm
-from collbench.results.cases import MOE, Case
-from collbench.results.ops import MATMUL_OPS
-from collbench.workloads.base import Step
-from collbench.workloads.collectives import COLLECTIVES
-from collbench.workloads.composites import CpExchange, gradient_steps
-from collbench.workloads.fused import matmul_steps
-from collbench.workloads.moe import moe_steps
+from collbench.backends.comm import Comm
+from collbench.core.cases import MOE, Case
+from collbench.core.ops import MATMUL_OPS
+from collbench.workloads.collectives.composites import CpExchange, gradient_steps
+from collbench.workloads.collectives.steps import COLLECTIVES
+from collbench.workloads.matmul.steps import matmul_steps
+from collbench.workloads.moe.steps import moe_steps
 from collbench.workloads.pool import Pool
+from collbench.workloads.step import Step
 
 _WORKLOADS: dict[str, Callable[[Case, Comm, Pool], list[Step]]] = {
     MOE: moe_steps,

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from collbench.workloads.base import Mismatch
+from collbench.workloads.step import Mismatch
 
 # Prime periods, so that no chunk of a usual size holds the same data as another.
 _STREAM_PERIOD = 65521

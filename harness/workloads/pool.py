@@ -2,7 +2,7 @@
 
 import torch
 
-from collbench.backends.comms.base import Comm
+from collbench.backends.comm import Comm
 from collbench.backends.devices.base import Device
 
 

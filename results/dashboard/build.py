@@ -10,21 +10,21 @@ from typing import Any
 import jinja2
 import numpy as np
 
+from collbench.core.findings import Verdict
+from collbench.core.grouping import grouped
+from collbench.core.naming import counted, some
+from collbench.core.records import FAULTS, Measurement
+from collbench.core.series import CIRCUMSTANCES, by_title, key_of, sweep_of
+from collbench.core.terminal import figure
+from collbench.core.units import format_size
 from collbench.results.curves import landmarks
 from collbench.results.dashboard.trends import trend_views
 from collbench.results.dashboard.views import Charts
-from collbench.results.findings import Verdict
-from collbench.results.grouping import grouped
 from collbench.results.history.check import Check
 from collbench.results.history.facts import HOSTS, facts_of
 from collbench.results.history.table import History
 from collbench.results.journal import Run
-from collbench.results.naming import counted, some
 from collbench.results.reader import read_run
-from collbench.results.records import FAULTS, Measurement
-from collbench.results.series import CIRCUMSTANCES, by_title, key_of, sweep_of
-from collbench.results.terminal import figure
-from collbench.results.units import format_size
 
 # A night may be several runs: an audit, a sweep, and one for each MoE backend.
 _MOST_RUNS_DRAWN = 12
@@ -104,7 +104,9 @@ def _about(run: Run) -> dict[str, Any]:
         "state": ": ".join(filter(None, (info.state, info.error))),
         "command": some(map(shlex.quote, info.command), " ") if info.launcher == "import" else shlex.join(info.command),
         counted(len(info.hosts), "host"): ", ".join(facts.pop(HOSTS, [])),
-        counted(info.world, "rank"): ", ".join(sorted({seat.device for seat in info.seats if seat.device})),
+        counted(info.world, "rank"): ", ".join(
+            sorted({rank_info.device for rank_info in info.seats if rank_info.device})
+        ),
     }
     shown |= {name: some(values) for name, values in facts.items() if not name.startswith("--")}
     return {"name": run.path.name, "info": info, "facts": shown}

@@ -5,11 +5,11 @@ from itertools import groupby, pairwise
 
 import numpy as np
 
+from collbench.core.series import describe
 from collbench.results.dashboard.views import View
 from collbench.results.history.check import Check
 from collbench.results.history.facts import VERSION, differences
 from collbench.results.history.table import median_by_run
-from collbench.results.series import describe
 
 
 def trend_views(check: Check) -> list[View]:

@@ -3,13 +3,13 @@
 import statistics
 from typing import Any
 
+from collbench.core.grouping import grouped
+from collbench.core.moe_shape import OPTIONS, options_in
+from collbench.core.naming import some
+from collbench.core.records import FAULTS, Measurement
+from collbench.core.series import CIRCUMSTANCES, common, describe, key_of, sweep_of
+from collbench.core.units import format_size
 from collbench.results.ceilings import ceiling_gb_per_s
-from collbench.results.grouping import grouped
-from collbench.results.moe_shape import OPTIONS, options_in
-from collbench.results.naming import some
-from collbench.results.records import FAULTS, Measurement
-from collbench.results.series import CIRCUMSTANCES, common, describe, key_of, sweep_of
-from collbench.results.units import format_size
 
 View = dict[str, Any]
 Rows = list[Measurement]

@@ -2,12 +2,12 @@
 
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
+from collbench.core.naming import some
+from collbench.core.records import Measurement
+from collbench.core.series import by_title
+from collbench.core.terminal import figure, printable
+from collbench.core.units import format_size
 from collbench.results.journal import Run
-from collbench.results.naming import some
-from collbench.results.records import Measurement
-from collbench.results.series import by_title
-from collbench.results.terminal import figure, printable
-from collbench.results.units import format_size
 
 _OUTCOMES = {"wrong": "failure", "timeout": "failure", "failed": "failure", "skipped": "skipped"}
 _COUNTED = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}

@@ -2,14 +2,14 @@
 
 import re
 
+from collbench.core.naming import counted, some
+from collbench.core.records import Measurement
+from collbench.core.series import by_title
+from collbench.core.terminal import figure, printable
+from collbench.core.units import format_size
 from collbench.results.exporters import encoded
 from collbench.results.history.facts import VERSION, facts_of
 from collbench.results.journal import Run
-from collbench.results.naming import counted, some
-from collbench.results.records import Measurement
-from collbench.results.series import by_title
-from collbench.results.terminal import figure, printable
-from collbench.results.units import format_size
 
 # An underscore inside a word is no emphasis. A colon or a dot may begin a link.
 _MARKUP = re.compile(r"[\\`*\[\]|~#!@$]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.")

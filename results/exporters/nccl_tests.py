@@ -2,13 +2,13 @@
 
 import statistics
 
+from collbench.core.grouping import grouped
+from collbench.core.ops import DTYPE_BYTES, OPS
+from collbench.core.records import Measurement, RankInfo
+from collbench.core.series import key_of
+from collbench.core.terminal import printable
 from collbench.results.exporters import encoded
-from collbench.results.grouping import grouped
 from collbench.results.journal import Run
-from collbench.results.ops import DTYPE_BYTES, OPS
-from collbench.results.records import Measurement, Seat
-from collbench.results.series import key_of
-from collbench.results.terminal import printable
 
 _TYPES = {
     "float32": "float",
@@ -26,11 +26,11 @@ def render(run: Run) -> bytes:
     tables = grouped(
         run.measurements, lambda row: (key_of(row.curve, without=("in_place",)), row.round, row.group_index)
     )
-    seats = {seat.rank: seat for seat in run.info.seats}
-    return encoded("".join(printable(line) + "\n" for rows in tables.values() for line in _table(rows, seats)))
+    rank_infos = {rank_info.rank: rank_info for rank_info in run.info.seats}
+    return encoded("".join(printable(line) + "\n" for rows in tables.values() for line in _table(rows, rank_infos)))
 
 
-def _table(rows: list[Measurement], seats: dict[int, Seat]) -> list[str]:
+def _table(rows: list[Measurement], rank_infos: dict[int, RankInfo]) -> list[str]:
     first = rows[0]
     lines = [
         f"# Collective test starting: {first.op}_perf",
@@ -38,9 +38,9 @@ def _table(rows: list[Measurement], seats: dict[int, Seat]) -> list[str]:
     ]
     lines += ["#", "# Using devices"]
     for position, rank in enumerate(first.ranks):
-        if (seat := seats.get(rank)) and seat.host:
-            where = f"on {seat.host:>10} device {seat.local_rank or 0:2}"
-            lines.append(f"#  Rank {position:2} Group  0 Pid    N/A {where} [] {seat.device or ''}".rstrip())
+        if (rank_info := rank_infos.get(rank)) and rank_info.host:
+            where = f"on {rank_info.host:>10} device {rank_info.local_rank or 0:2}"
+            lines.append(f"#  Rank {position:2} Group  0 Pid    N/A {where} [] {rank_info.device or ''}".rstrip())
     lines += ["#", f"#{'out-of-place':>74}{'in-place':>31}", "#" + _columns(_NAMES)[1:], "#" + _columns(_UNITS)[1:]]
     for pair in _side_by_side([row for row in rows if row.status in ("ok", "wrong")]):
         lines.append(_columns((*_case(next(iter(pair.values()))), *_half(pair.get(False)), *_half(pair.get(True)))))

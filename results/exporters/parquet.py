@@ -7,9 +7,9 @@ from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 import pyarrow as pa
 import pyarrow.parquet
 
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
+from collbench.core.records import Measurement
 from collbench.results.journal import Run
-from collbench.results.records import Measurement
 
 _SCALARS = {str: pa.string(), int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 

@@ -8,10 +8,10 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from collbench.results.findings import Outcome
+from collbench.core.findings import Outcome
+from collbench.core.records import FAULTS, Measurement
+from collbench.core.terminal import printable
 from collbench.results.journal import Run
-from collbench.results.records import FAULTS, Measurement
-from collbench.results.terminal import printable
 
 # Each metric's field, the factor to its base unit, and its help.
 _FIGURES = {

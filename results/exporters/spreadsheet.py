@@ -6,9 +6,9 @@ import json
 from dataclasses import fields
 from typing import Any
 
+from collbench.core.records import Measurement
 from collbench.results.exporters import encoded
 from collbench.results.journal import Run
-from collbench.results.records import Measurement
 
 
 def render(run: Run) -> bytes:

@@ -5,11 +5,11 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
+from collbench.core.records import FAULTS
+from collbench.core.series import CIRCUMSTANCES, key_of
 from collbench.results.history.digest import STATUSES, Rows
 from collbench.results.history.regressions import Regression
 from collbench.results.history.table import History, Integers, split_where_changed
-from collbench.results.records import FAULTS
-from collbench.results.series import CIRCUMSTANCES, key_of
 
 _OK, _SKIPPED = STATUSES.index("ok"), STATUSES.index("skipped")
 # All that a log says of a test that printed no row.

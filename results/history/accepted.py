@@ -8,15 +8,15 @@ from typing import Annotated
 
 import msgspec
 
-from collbench.results.bounds import Count
-from collbench.results.errors import UsageError
-from collbench.results.files import replace_file
+from collbench.core.bounds import Count
+from collbench.core.errors import UsageError
+from collbench.core.files import replace_file
+from collbench.core.series import key_of
 from collbench.results.history.folding import Line
 from collbench.results.history.regressions import Regression
 from collbench.results.history.table import History
 from collbench.results.journal import now
 from collbench.results.reader import build, reading
-from collbench.results.series import key_of
 
 FOLDER = "accepted"
 # With more nights a step may be dated anew, and its neighbours may show too.

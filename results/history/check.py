@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from collbench.core.naming import counted
 from collbench.results.history.absences import find_absences
 from collbench.results.history.accepted import read_acceptances
 from collbench.results.history.folding import Line, fold
@@ -11,7 +12,6 @@ from collbench.results.history.regressions import Regression
 from collbench.results.history.slowdowns import find_slowdowns
 from collbench.results.history.steps import SHORTEST_LEVEL
 from collbench.results.history.table import History
-from collbench.results.naming import counted
 
 
 @dataclass

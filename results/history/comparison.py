@@ -8,13 +8,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
+from collbench.core.series import describe
 from collbench.results.history.digest import STATUSES, Rows
 from collbench.results.history.facts import Facts, differences
 from collbench.results.history.folders import run_folders
 from collbench.results.history.noise import Noise, moderated, noise_within, rough_noise, sigmas_for
 from collbench.results.history.table import Floats, History, history_of, median_by_run
-from collbench.results.series import describe
 
 Verdict = Literal["faster", "slower", "same", "too noisy"]
 

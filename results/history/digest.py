@@ -12,13 +12,13 @@ from typing import Any, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from collbench.results.errors import UsageError
-from collbench.results.files import replace_file
+from collbench.core.errors import UsageError
+from collbench.core.files import replace_file
+from collbench.core.records import INFO_FILE, ROWS_FILE, Measurement, Status
+from collbench.core.series import key_of, sweep_of
 from collbench.results.history.facts import facts_of
 from collbench.results.journal import Run
 from collbench.results.reader import read_run, reading
-from collbench.results.records import INFO_FILE, ROWS_FILE, Measurement, Status
-from collbench.results.series import key_of, sweep_of
 
 CACHE_FOLDER = ".cache"
 STATUSES: tuple[str, ...] = get_args(Status)

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
-from collbench.results.naming import some
-from collbench.results.records import RunInfo
+from collbench.core.naming import some
+from collbench.core.records import RunInfo
 
 Facts = Mapping[str, list[str]]
 

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
-from collbench.results.errors import NewerFormat, UsageError
+from collbench.core.errors import NewerFormat, UsageError
+from collbench.core.records import RUN_FILES
 from collbench.results.reader import folder_of
-from collbench.results.records import RUN_FILES
 
 Read = TypeVar("Read")
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from collbench.results.grouping import grouped
+from collbench.core.grouping import grouped
+from collbench.core.naming import counted, some, spans
+from collbench.core.series import CIRCUMSTANCES, common, describe, key_of
+from collbench.core.units import format_size
 from collbench.results.history.facts import differences
 from collbench.results.history.regressions import Regression
 from collbench.results.history.table import History
-from collbench.results.naming import counted, some, spans
-from collbench.results.series import CIRCUMSTANCES, common, describe, key_of
-from collbench.results.units import format_size
 
 # Noise may date one size's step a run off, and hide it at a size in between.
 _RUNS_APART, _SIZES_APART = 1, 2

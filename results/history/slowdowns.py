@@ -8,7 +8,7 @@ import numpy as np
 
 from collbench.results.history.nodes import NodeFinder, SlowNode
 from collbench.results.history.regressions import Kind, Regression
-from collbench.results.history.steps import SHORTEST_LEVEL, Step, find_steps, sigmas_among
+from collbench.results.history.steps import SHORTEST_LEVEL, ChangePoint, find_change_points, sigmas_among
 from collbench.results.history.table import Floats, History, Integers, Series, median_by_run, split_where_changed
 
 # Nodes under different leaf switches differ by a few percent.
@@ -33,7 +33,7 @@ def find_slowdowns(history: History, least_change: float) -> tuple[list[Regressi
         nodes, values = finder.separate(series)
         found += [_of_node(series, node) for node in nodes if math.expm1(node.excess) >= _LEAST_NODE_CHANGE]
         tracks.append([_Track(*median_by_run(series.runs, values)), *_group_tracks(series, values)])
-    steps = iter(find_steps([track.values for own in tracks for track in own], least_change))
+    steps = iter(find_change_points([track.values for own in tracks for track in own], least_change))
     for series, (whole, *groups) in zip(judged, tracks, strict=True):
         of_whole = [(whole, step) for step in next(steps)]
         of_groups = [(track, step) for track in groups for step in next(steps)]
@@ -60,14 +60,14 @@ def _group_tracks(series: Series, values: Floats) -> list[_Track]:
     ]
 
 
-def _explains(whole: _Track, of_whole: Step, group: _Track, of_group: Step) -> bool:
+def _explains(whole: _Track, of_whole: ChangePoint, group: _Track, of_group: ChangePoint) -> bool:
     """Whether a group merely took the step that the median took, on its first night after it."""
     earliest, latest = (whole.runs[np.clip(of_whole.position + off, 0, len(whole.runs) - 1)] for off in (-2, 2))
     at_that_time = group.runs[of_group.position - 1] < latest and group.runs[of_group.position] >= earliest
     return bool(at_that_time) and of_group.after - of_group.before < 2 * (of_whole.after - of_whole.before)
 
 
-def _of_step(history: History, series: Series, kind: Kind, pairs: list[tuple[_Track, Step]]) -> Regression:
+def _of_step(history: History, series: Series, kind: Kind, pairs: list[tuple[_Track, ChangePoint]]) -> Regression:
     track, step = max(pairs, key=lambda pair: pair[1].after - pair[1].before)
     previous, first = (int(run) for run in track.runs[step.position - 1 : step.position + 1])
     if kind == "group":
@@ -94,7 +94,7 @@ def _of_step(history: History, series: Series, kind: Kind, pairs: list[tuple[_Tr
     )
 
 
-def _half(step: Step) -> float:
+def _half(step: ChangePoint) -> float:
     return (step.after - step.before) / 2
 
 

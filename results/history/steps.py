@@ -23,7 +23,7 @@ _MOST_UNCONFIRMED_SIGMAS = 8
 
 
 @dataclass(frozen=True)
-class Step:
+class ChangePoint:
     position: int  # of the first slower value
     before: float
     after: float
@@ -34,7 +34,7 @@ def sigmas_among(tests: int) -> float:
     return max(sigmas_for(_FALSE_ALARMS_PER_CHECK, tests), _FEWEST_SIGMAS)
 
 
-def find_steps(sequences: list[Floats], least_change: float) -> list[list[Step]]:
+def find_change_points(sequences: list[Floats], least_change: float) -> list[list[ChangePoint]]:
     """For each sequence, the slowdowns that still hold. They are judged together, to bound the false alarms of all."""
     proposals, noises = [], []
     for values, first_look in zip(sequences, moderated([rough_noise(values) for values in sequences]), strict=True):
@@ -111,7 +111,7 @@ def _usual(values: Floats, sigma: float) -> Floats:
     return values.compress(np.abs(values - np.sort(values)[len(values) // 2]) <= _APART_SIGMAS * sigma)
 
 
-def _standing(values: Floats, bounds: list[int], noise: Noise, least: float) -> list[Step]:
+def _standing(values: Floats, bounds: list[int], noise: Noise, least: float) -> list[ChangePoint]:
     """A slowdown stands unless a later level came back from it, or it only ends a short spell of luck."""
     if len(bounds) == 2:
         return []
@@ -124,16 +124,16 @@ def _standing(values: Floats, bounds: list[int], noise: Noise, least: float) -> 
             before = max(before, levels[index - 2])
         lasting = min(levels[index:])
         if lasting - before >= max(least, min((levels[index] - before) / 2, 2 * noise.sigma)):
-            steps.append(Step(bounds[index], before, lasting))
+            steps.append(ChangePoint(bounds[index], before, lasting))
     return steps
 
 
-def _unconfirmed(values: Floats, start: int, noise: Noise, sigmas: float, least: float) -> list[Step]:
+def _unconfirmed(values: Floats, start: int, noise: Noise, sigmas: float, least: float) -> list[ChangePoint]:
     earlier = values[start:-1]
     if len(earlier) < SHORTEST_LEVEL or noise.freedom < 1:
         return []
     before, last = median(earlier), float(values[-1])
     bar = min(noise.bar(sigmas), _MOST_UNCONFIRMED_SIGMAS * noise.sigma) * math.sqrt(1 + 1 / len(earlier))
     if last - before > max(bar, least, math.log1p(UNCONFIRMED_CHANGE)):
-        return [Step(len(values) - 1, before, last, confirmed=False)]
+        return [ChangePoint(len(values) - 1, before, last, confirmed=False)]
     return []

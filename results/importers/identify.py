@@ -2,11 +2,11 @@
 
 import math
 
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
+from collbench.core.ops import DTYPE_ALIASES, DTYPE_BYTES, OPS, PLAIN_OPS
+from collbench.core.records import LARGEST_WORLD
+from collbench.core.units import gb_per_s
 from collbench.results.importers.launches import Launch, Reading, Warn
-from collbench.results.ops import DTYPE_ALIASES, DTYPE_BYTES, OPS, PLAIN_OPS
-from collbench.results.records import LARGEST_WORLD
-from collbench.results.units import gb_per_s
 
 # alltoallv came after programs began to name themselves.
 _UNNAMED = [op for op in PLAIN_OPS if op not in ("alltoallv", "barrier")]

@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
+from collbench.core.records import Measurement
 from collbench.results.importers.launches import Launch
 from collbench.results.importers.rows import Interpreter
-from collbench.results.records import Measurement
 
 
 @dataclass

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import pairwise
 
-from collbench.results.errors import UsageError
-from collbench.results.ops import PLAIN_OPS, SHARE_ALIGNMENT_BYTES
-from collbench.results.records import LARGEST_WORLD
+from collbench.core.errors import UsageError
+from collbench.core.ops import PLAIN_OPS, SHARE_ALIGNMENT_BYTES
+from collbench.core.records import LARGEST_WORLD
 
 Warn = Callable[[str], None]
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
 from collbench.results.importers.launches import (
     Device,
     Launch,

@@ -5,13 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from collbench.core.naming import some
+from collbench.core.ops import OPS
+from collbench.core.privacy import redact
+from collbench.core.records import Measurement
+from collbench.core.units import format_size, gb_per_s
 from collbench.results.importers.identify import adds_up, bus_factor_fits, dtype_of, settle_op
 from collbench.results.importers.launches import Launch, Reading
-from collbench.results.naming import some
-from collbench.results.ops import OPS
-from collbench.results.privacy import redact
-from collbench.results.records import Measurement
-from collbench.results.units import format_size, gb_per_s
 
 Fields = dict[str, Any]
 _HALF_THE_LAST_DIGIT = 0.00501

@@ -8,15 +8,15 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from collbench.core.errors import UsageError
+from collbench.core.naming import counted, some
+from collbench.core.privacy import storable
+from collbench.core.records import FAULTS, Host, RankInfo, RunInfo
 from collbench.results.curves import calibrate
-from collbench.results.errors import UsageError
 from collbench.results.importers.jobs import Job, jobs_of
 from collbench.results.importers.rows import Interpreter
 from collbench.results.importers.sources import Source
 from collbench.results.journal import Journal, folder_name, stamp
-from collbench.results.naming import counted, some
-from collbench.results.privacy import storable
-from collbench.results.records import FAULTS, Host, RunInfo, Seat
 
 # Each job's landmarks would make the run.json of thousands of logs slow to open.
 _MOST_CALIBRATED_JOBS = 16
@@ -135,10 +135,10 @@ class _Writer:
             seen[host] += 1
             if (host, local_rank) not in self._ranks:
                 self._ranks[host, local_rank] = len(self._ranks)
-                seat = Seat(rank=len(self._info.seats), host=host)
+                rank_info = RankInfo(rank=len(self._info.seats), host=host)
                 if device:
-                    seat.local_rank, seat.device = local_rank, device.name
-                self._info.seats.append(seat)
+                    rank_info.local_rank, rank_info.device = local_rank, device.name
+                self._info.seats.append(rank_info)
             ranks.append(self._ranks[host, local_rank])
         return ranks
 

@@ -11,12 +11,12 @@ from datetime import datetime, timezone
 from pathlib import Path
 from typing import IO
 
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
+from collbench.core.records import INFO_FILE
 from collbench.results.importers.launches import Launch, NotALog, Warn
 from collbench.results.importers.lines import LONGEST_LINE, numbered
 from collbench.results.importers.nccl_json import LARGEST_JSON, read_json
 from collbench.results.importers.text import read_text
-from collbench.results.records import INFO_FILE
 
 _JSON_START = re.compile(r'\s*\{\s*(?:"\w+"\s*:|$)')
 

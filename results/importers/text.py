@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import NoReturn
 
-from collbench.results.errors import UsageError
+from collbench.core.errors import UsageError
 from collbench.results.importers import debug, hccl
 from collbench.results.importers.launches import Device, Launch, Warn, library_version, op_named, op_of_program
 from collbench.results.importers.lines import date_in, split_prefix

@@ -1,12 +1,12 @@
 """The table of one sweep over sizes."""
 
+from collbench.core.cells import overlap_cells, print_troubles, shared_mark, status_cell, time_cells
+from collbench.core.grouping import grouped
+from collbench.core.naming import counted, some, spans
+from collbench.core.records import Measurement
+from collbench.core.terminal import figure, print_table, say
+from collbench.core.units import format_size
 from collbench.results.curves import landmarks
-from collbench.results.grouping import grouped
-from collbench.results.naming import counted, some, spans
-from collbench.results.records import Measurement
-from collbench.results.reports.parts import overlap_cells, print_troubles, shared_mark, status_cell, time_cells
-from collbench.results.terminal import figure, print_table, say
-from collbench.results.units import format_size
 
 
 def print_curve(rows: list[Measurement]) -> None:

@@ -1,13 +1,13 @@
 """A whole run: its heading, its tables and how it ended."""
 
+from collbench.core.naming import counted, some
+from collbench.core.terminal import say
 from collbench.results.curves import by_curve
 from collbench.results.journal import Run
-from collbench.results.naming import counted, some
 from collbench.results.reports.curves import print_curve
-from collbench.results.reports.moe import print_moe
 from collbench.results.reports.variations import print_variations
 from collbench.results.reports.verdict import present_verdict
-from collbench.results.terminal import say
+from collbench.workloads.moe.report import print_moe
 
 _UNFINISHED = {
     "running": "This run was killed, or is still going: these are the cases that it finished.",
@@ -39,7 +39,7 @@ def print_run(run: Run, each_group: bool = False) -> None:
 
 def _print_heading(run: Run) -> None:
     info = run.info
-    devices = sorted({seat.device for seat in info.seats if seat.device})
+    devices = sorted({rank_info.device for rank_info in info.seats if rank_info.device})
     versions = {f"{name} {number}" for host in info.hosts.values() for name, number in host.versions.items() if number}
     say(
         f"{info.started}  {info.backend or 'no backend'}: {counted(info.world, 'rank')} on "

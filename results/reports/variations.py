@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from collbench.results.cases import MOE_STEPS
-from collbench.results.grouping import grouped
-from collbench.results.records import Measurement
+from collbench.core.cases import MOE_STEPS
+from collbench.core.cells import overlap_cells, print_troubles
+from collbench.core.grouping import grouped
+from collbench.core.records import Measurement
+from collbench.core.terminal import figure, print_table, say
+from collbench.core.units import format_size
 from collbench.results.reports.curves import title
-from collbench.results.reports.parts import overlap_cells, print_troubles
-from collbench.results.terminal import figure, print_table, say
-from collbench.results.units import format_size
 from collbench.results.variations import compare_values
 
 

@@ -3,11 +3,11 @@
 import statistics
 from dataclasses import asdict
 
-from collbench.results.findings import Verdict
-from collbench.results.grouping import grouped
+from collbench.core.findings import Verdict
+from collbench.core.grouping import grouped
+from collbench.core.naming import counted
+from collbench.core.terminal import figure, print_json, print_table, say
 from collbench.results.journal import Run
-from collbench.results.naming import counted
-from collbench.results.terminal import figure, print_json, print_table, say
 
 
 def present_verdict(verdict: Verdict, run: Run, as_json: bool = False) -> None:

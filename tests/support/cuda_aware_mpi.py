@@ -6,7 +6,7 @@ from collbench.backends.catalog import Backend
 
 def load(self, real=Backend.load):
     library = real(self)
-    from collbench.backends.comms import mpi
+    from collbench.backends.mpi import adapter as mpi
 
     mpi.is_cuda_aware = lambda: True
     return library

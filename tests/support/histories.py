@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
+from collbench.core.records import Host, RankInfo
 from collbench.results.history.digest import ROW, Summary
 from collbench.results.history.table import History
 from collbench.results.journal import Journal
-from collbench.results.records import Host, Seat
 from support.records import info, row
 
 SIZES_IN_A_SWEEP = 25
@@ -21,8 +21,14 @@ def date_of(night):
 def store(folder, night, rows, nccl="2.28.9", **fields):
     names = list(dict.fromkeys(host for each in rows for host in each.hosts))
     hosts = {name: Host(versions={"nccl": nccl}, environment={}, rdma_nics=[]) for name in names}
-    seats = [Seat(rank=rank, host=name, local_rank=0) for rank, name in enumerate(names)]
-    usual = {"started": date_of(night), "state": "complete", "hosts": hosts, "seats": seats, "world": len(seats)}
+    rank_infos = [RankInfo(rank=rank, host=name, local_rank=0) for rank, name in enumerate(names)]
+    usual = {
+        "started": date_of(night),
+        "state": "complete",
+        "hosts": hosts,
+        "seats": rank_infos,
+        "world": len(rank_infos),
+    }
     journal = Journal(Path(folder), info(**usual | fields))
     journal.write(rows)
     return journal.run.path

@@ -1,6 +1,6 @@
 """Logs in the layouts of nccl-tests and hccl_test, with figures that a test chooses."""
 
-from collbench.results.ops import OPS
+from collbench.core.ops import OPS
 
 SIZES = [2**power for power in range(20, 26)]
 

@@ -3,7 +3,7 @@
 import os
 from dataclasses import replace
 
-from collbench.backends.exchanges.alltoall import AllToAll
+from collbench.backends.alltoall.adapter import AllToAll
 
 WHAT = os.environ["MISROUTING"]
 

@@ -1,7 +1,7 @@
 """Records for tests that need no processes."""
 
-from collbench.results.findings import Finding, Verdict
-from collbench.results.records import Measurement, RunInfo
+from collbench.core.findings import Finding, Verdict
+from collbench.core.records import Measurement, RunInfo
 
 
 def row(size_bytes=1024, time_us=10.0, **fields):

@@ -3,11 +3,11 @@
 import os
 import time
 
-from collbench.backends.comms.base import Library
-from collbench.backends.comms.torch_comm import TorchComm
+from collbench.backends.comm import Library
+from collbench.backends.torch_comm import TorchComm
 from collbench.measure.timing import Timer
 from collbench.workloads.catalog import COLLECTIVES  # noqa: F401 - loads every subclass
-from collbench.workloads.collectives import Collective
+from collbench.workloads.collectives.steps import Collective
 
 WHAT, RANK, *SIZE = os.environ["SABOTAGE"].split(",")
 guilty = False
@@ -80,7 +80,7 @@ for kind in subclasses(Collective):
 
 def keep_sending(self, released, real=Timer.keep_sending):
     if guilty and WHAT == "wait":  # inside a call, as on a broken path
-        self._pulse.beat()
+        self._heartbeat.enter_call()
         time.sleep(1000)
     real(self, released)
 

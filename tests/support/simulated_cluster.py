@@ -13,12 +13,12 @@ from collbench.audit.planner import Audit, AuditOptions
 from collbench.audit.references import References, link_rate_of_nics
 from collbench.audit.verdict import judge
 from collbench.backends.catalog import BACKENDS
+from collbench.core.records import Host, Measurement, RankInfo
 from collbench.hosts.nccl_settings import hca_allows
 from collbench.hosts.near_nics import near_nics
 from collbench.hosts.ports import rdma_ports
 from collbench.hosts.system import System
 from collbench.results.journal import Run
-from collbench.results.records import Host, Measurement, Seat
 from support.records import info
 
 LINK, NIC, NVLINK = 50.0, 48.5, 450.0
@@ -35,8 +35,8 @@ class Cluster:
         self.gpus = self.nics.copy()
         self.links, self.dead, self.rails_meet, self.each_round = {}, set(), True, lambda round_: None
         self.names = [f"n{node}" for node in range(nodes)]
-        self.seats = [
-            Seat(
+        self.rank_infos = [
+            RankInfo(
                 rank=node * rails + rail,
                 host=self.names[node],
                 local_rank=rail,
@@ -46,12 +46,12 @@ class Cluster:
             for node in range(nodes)
             for rail in range(rails)
         ]
-        self.info = info(seats=self.seats, state="complete", world=len(self.seats))
+        self.info = info(seats=self.rank_infos, state="complete", world=len(self.rank_infos))
 
     def audit(self, references=References(LINK), **options):  # noqa: B008
         self.rounds, rows = [], []
         planner = Audit(
-            self.seats,
+            self.rank_infos,
             AuditOptions(2**29, references.link_gb_per_s, through_nics=OFF_NVLINK, **options),
             references.thresholds,
         ).rounds()
@@ -125,8 +125,8 @@ class ServerCluster(Cluster):
                 reports[server] = server.inspect(patch.setattr)
                 self.probes[server] = self._probe(server, patch)
             self.info.hosts[self.names[node]] = Host(versions={}, environment={}, rdma_nics=[], report=reports[server])
-        for seat in self.seats:
-            seat.device_uuid = f"GPU-{seat.local_rank}"
+        for rank_info in self.rank_infos:
+            rank_info.device_uuid = f"GPU-{rank_info.local_rank}"
 
     def _probe(self, server, patch):
         probes = []
@@ -139,8 +139,11 @@ class ServerCluster(Cluster):
         return probes
 
     def audit(self, references=References(), held=True):  # noqa: B008
-        probes = {seat.rank: self.probes[self.servers[seat.rank // self.rails]][seat.local_rank] for seat in self.seats}
-        own_nics = assign_nics(self.seats, probes if held else {}, BACKENDS["nccl"].hold_to_nics)
+        probes = {
+            rank_info.rank: self.probes[self.servers[rank_info.rank // self.rails]][rank_info.local_rank]
+            for rank_info in self.rank_infos
+        }
+        own_nics = assign_nics(self.rank_infos, probes if held else {}, BACKENDS["nccl"].hold_to_nics)
         self.info.host_findings += own_nics.findings
         link = references.link_gb_per_s or link_rate_of_nics(self.info)
         return super().audit(replace(references, link_gb_per_s=link), own_nics=own_nics)

@@ -21,9 +21,9 @@ import torch
 import torch.distributed as dist
 from cuda.bindings import driver
 
-from collbench.backends.comms import nccl
-from collbench.backends.comms.gloo import Gloo
 from collbench.backends.devices import cuda
+from collbench.backends.gloo.adapter import Gloo
+from collbench.backends.nccl import adapter as nccl
 from support.recorded_nvml import RECORDED, install_nvml
 from support.simulated_stream import Event, Graph, graphs, launch, on_stream, profiled, replace, side, stream
 

@@ -3,8 +3,8 @@
 import time
 
 import support.simulated_gpu as gpu
-from collbench.execution import bench
-from collbench.workloads.base import Mismatch, Step
+from collbench.runtime import worker as bench
+from collbench.workloads.step import Mismatch, Step
 
 
 class Timed(Step):

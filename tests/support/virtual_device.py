@@ -12,12 +12,12 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from collbench.backends.comms.base import Support
+from collbench.backends.comm import Support
 from collbench.backends.devices.base import Accelerator
-from collbench.launchers.worker import Pulse
+from collbench.core.statistics import median_interval
 from collbench.measure import timing
 from collbench.measure.method import Method
-from collbench.results.statistics import median_interval
+from collbench.runtime.worker_process import Heartbeat
 
 # The host's costs, in seconds. Those of a collective and of a capture were measured beside an H100.
 COLLECTIVE, CAPTURE, LAUNCH = 26e-6, 400e-6, 5e-6
@@ -44,7 +44,7 @@ class VirtualDevice(Accelerator):
         self.busy[kind] += seconds
         return self.free_at
 
-    def mark(self):
+    def record_event(self):
         return self.queue("alignments", EVENT)
 
     def elapsed_us(self, start, end):
@@ -54,12 +54,12 @@ class VirtualDevice(Accelerator):
     def synchronize(self):
         self.now = max(self.now, self.free_at)
 
-    def hold(self, seconds):
+    def delay(self, seconds):
         self.slowdown, self._host_slowdown = next(self._noise), next(self._host_noise)
         self.queue("gates", seconds)
 
-    def reached(self, mark):
-        return self.now >= mark
+    def reached(self, event):
+        return self.now >= event
 
     def count_sms(self, call, *how):
         self.now += CAPTURE  # a captured call does not run
@@ -100,7 +100,7 @@ def _on_device(values):
 class VirtualComm:
     """The first of a group of equal ranks. `call_us(op, size_bytes)` is the time of a call."""
 
-    position, reduces_share_to_front = 0, False
+    group_rank, reduces_share_to_front = 0, False
     all_reduce = all_gather = reduce_scatter = broadcast = alltoall = sendrecv = None
 
     def __init__(self, device, size, call_us):
@@ -119,7 +119,7 @@ class VirtualComm:
     def align(self):
         self.device.queue("alignments", self._call_us("all_reduce", 4) / 1e6, COLLECTIVE)
 
-    def largest(self, numbers):
+    def all_reduce_max(self, numbers):
         self.align()
         self.device.synchronize()
         return list(numbers)
@@ -130,7 +130,7 @@ class VirtualComm:
 
 def sample(step, method=Method(), concurrent=False):  # noqa: B008 - it is frozen
     """The timer's phases after its check, as a worker takes them. Gives the samples, and the calls in each."""
-    timer = timing.Timer(step, step.comm, method, Pulse())
+    timer = timing.Timer(step, step.comm, method, Heartbeat())
     with step.comm.device.clock():
         timer.warm_up(concurrent)
         return timer.sample().slowest, timer.calls

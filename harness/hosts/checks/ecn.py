@@ -1,8 +1,8 @@
 """Whether RoCE ports signal congestion, and react to it."""
 
+from collbench.core.naming import spans
 from collbench.hosts.host import Fact, Host, Note, Notes, variety
 from collbench.hosts.system import read
-from collbench.results.naming import spans
 
 _ROLES = ("roce_np", "roce_rp")  # the receiver that notifies, and the sender that reacts
 

@@ -1,8 +1,8 @@
 """RDMA pins its buffers, and fails past this limit."""
 
+from collbench.core.units import format_size
 from collbench.hosts.host import Host, Note, Notes
 from collbench.hosts.system import find, read
-from collbench.results.units import format_size
 
 
 def check(host: Host) -> Notes:

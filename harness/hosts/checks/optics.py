@@ -2,8 +2,8 @@
 
 import re
 
+from collbench.core.naming import some
 from collbench.hosts.host import Host, Note, Notes
-from collbench.results.naming import some
 
 _FLAG = re.compile(r"^\s*(.*\b(?:alarm|warning)\b.*?)\s*: (On|Off)\s*$", re.MULTILINE)
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import pynvml
 
+from collbench.core.findings import CheckStatus
 from collbench.hosts.gpu_readings import GpuState
 from collbench.hosts.gpus import Driver
 from collbench.hosts.host import Host, Note, Notes
 from collbench.hosts.pcie_links import Link, pcie_links
-from collbench.results.findings import CheckStatus
 
 
 class _Card(NamedTuple):

@@ -1,8 +1,8 @@
 """Priority flow control on RoCE ports. Some fabrics are lossy by design, so it only warns."""
 
+from collbench.core.naming import spans
 from collbench.hosts.host import Fact, Host, Note, Notes, variety
 from collbench.hosts.system import find
-from collbench.results.naming import spans
 
 
 def check(host: Host) -> Notes:

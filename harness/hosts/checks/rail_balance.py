@@ -4,8 +4,8 @@ from collections import Counter
 from fractions import Fraction
 from statistics import median_high
 
+from collbench.core.naming import counted
 from collbench.hosts.host import Host, Note, Notes
-from collbench.results.naming import counted
 
 
 def check(host: Host) -> Notes:

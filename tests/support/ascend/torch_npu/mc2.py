@@ -81,7 +81,7 @@ def _shape_functions():
         if isinstance(node, ast.FunctionDef)
         and (
             node.name.startswith("get_dispatch_")
-            or any(repr(name) in ast.unparse(mark) for mark in node.decorator_list for name in OPERATORS)
+            or any(repr(name) in ast.unparse(event) for event in node.decorator_list for name in OPERATORS)
         )
     ]
     exec(compile(ast.Module(wanted, []), "_meta_registrations.py", "exec"), scope)

@@ -1,1 +1,0 @@
-"""MoE dispatch and combine, through each library."""

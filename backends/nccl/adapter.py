@@ -1,0 +1,123 @@
+"""NCCL, through torch."""
+
+import ctypes
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from collbench.backends.catalog import NCCL_SCOPED_SETTINGS
+from collbench.backends.comm import Comm, Library, Membership, Setup, Support
+from collbench.backends.devices.base import Device
+from collbench.backends.devices.cuda import Cuda
+from collbench.backends.errors import cause
+from collbench.backends.nccl import log as nccl_log
+from collbench.backends.nccl.conf import Version
+from collbench.backends.nccl.settings import mps_settings, needs_mixing_for_graphs, settings
+from collbench.backends.torch_comm import REDOPS, TorchComm
+from collbench.core.cases import Case
+from collbench.core.errors import Unsupported
+from collbench.core.ops import OPS
+
+
+def loaded_version() -> Version | None:
+    """torch.cuda.nccl.version() tells only what torch was compiled with."""
+    try:
+        library = ctypes.CDLL("libnccl.so.2", mode=os.RTLD_NOLOAD)
+    except OSError:  # linked statically
+        return None
+    code = ctypes.c_int()
+    library.ncclGetVersion(ctypes.byref(code))
+    return code.value // 10000, code.value // 100 % 100, code.value % 100
+
+
+class Nccl(Library):
+    unsupported_words = (
+        "algorithm/protocol available",
+        "FP8 reduction support",
+        "Unrecognized element",
+        "Float8",
+        "not supported for NCCL",
+        "CUDA out of memory",
+    )
+    # NCCL calls it an internal error when its proxy thread has failed to connect.
+    remote_words = ("ncclRemoteError", "remote process", "remote peer", "ncclSystemError", "ncclInternalError")
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        self.nccl_version = version = loaded_version()
+        os.environ.update(mps_settings(setup))
+        self.device = gpu = Cuda(setup.device_index)
+        os.environ.update(settings(setup, version, gpu.sms))
+        if os.environ["NCCL_GRAPH_MIXING_SUPPORT"] == "0" and needs_mixing_for_graphs(version):
+            gpu.reads_graphs = False
+        self._log = nccl_log.Log(setup.scratch / nccl_log.LOG_FILE, keep=setup.debug)
+
+    def versions(self) -> dict[str, str | None]:
+        return {**super().versions(), "nccl": self.nccl_version and ".".join(map(str, self.nccl_version))}
+
+    def join(self, membership: Membership) -> Comm:
+        if self.setup.debug:
+            for kind in ("topo", "graph"):
+                dump = self.setup.scratch / f"nccl-{kind}-{membership.name}.xml"
+                os.environ[f"NCCL_{kind.upper()}_DUMP_FILE"] = str(dump)
+        self._log.news()
+        return NcclComm(membership, self.device, self._log, self.setup.setting)
+
+
+class NcclComm(TorchComm):
+    def __init__(self, membership: Membership, device: Device, log: nccl_log.Log, setting: dict[str, str]) -> None:
+        super().__init__(membership, device, "nccl", device_id=device.torch_device)
+        self._log, self._setting = log, setting
+        self._connections = nccl_log.Connections(log.nic_names)
+
+    @contextmanager
+    def observed(self) -> Iterator[dict[str, Any]]:
+        fields: dict[str, Any] = {}
+        self._connections.read(self._log.news())
+        yield fields
+        news = self._log.news()
+        self._connections.read(news)
+        fields |= self._connections.fields() | nccl_log.tuning(news) | {"nic": self._connections.nic}
+        for name, field in NCCL_SCOPED_SETTINGS.items():
+            asked, ran = self._setting.get(name, ""), (fields.get(field) or "").replace("_", "")
+            # Older releases fall back to a ring in silence.
+            if asked.isalnum() and ran and ran != asked.upper():
+                fields["refusal"] = f"NCCL ran {fields[field]} in place of {name}={asked}"
+
+    def all_gatherv(self, source: torch.Tensor, target: torch.Tensor, counts: list[int]) -> None:
+        # Given uneven shares, torch launches the broadcasts or the reduces as one group.
+        if len(set(counts)) == 1:
+            self.all_gather(source, target)
+        else:
+            dist.all_gather(list(target.split(counts)), source)
+
+    def reduce_scatterv(self, source: torch.Tensor, target: torch.Tensor, counts: list[int], redop: str) -> None:
+        if len(set(counts)) == 1:
+            self.reduce_scatter(source, target, redop)
+        else:
+            dist.reduce_scatter(target, list(source.split(counts)), REDOPS[redop])
+
+    def support(self, case: Case) -> Support:
+        even = OPS[case.op].uneven_shares and len(set(case.share_bytes(self.size))) == 1
+        return Support() if even else super().support(case)
+
+    def special_memory(self, size_bytes: int) -> torch.Tensor | None:
+        kind = self._setting.get("buffers", "plain")
+        if kind == "plain":
+            return None
+        assert dist.group.WORLD
+        backend: Any = dist.group.WORLD._get_backend(self.device.torch_device)
+        try:
+            self._memory_pool = torch.cuda.MemPool(backend.mem_allocator)
+            with torch.cuda.use_mem_pool(self._memory_pool):
+                memory = torch.zeros(size_bytes, dtype=torch.uint8, device=self.device.torch_device)
+            backend.register_mem_pool(self._memory_pool, **({"symm": True} if kind == "symmetric" else {}))
+        except (AttributeError, TypeError) as error:
+            raise Unsupported(f"torch {torch.__version__} offers no {kind} buffers") from error
+        except RuntimeError as error:
+            raise Unsupported(f"NCCL cannot make {kind} buffers here: {cause(str(error))}") from error
+        return memory

@@ -1,0 +1,72 @@
+"""What an audit or a host check concludes."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, TypedDict
+
+from collbench.core.bounds import Count, Figure
+
+Kind = Literal["node", "nic", "link", "fabric", "cluster"]
+Severity = Literal["fault", "warning"]
+CheckStatus = Literal["fault", "warning", "not checked", "ok"]  # the worst first
+Outcome = Literal["pass", "fail", "inconclusive"]
+
+
+@dataclass
+class Finding:
+    kind: Kind
+    hosts: list[str]
+    severity: Severity
+    message: str  # the evidence, its threshold, and what to check next
+    local_rank: Count | None = None  # for a NIC
+
+
+class HostCheck(TypedDict):
+    name: str
+    status: CheckStatus
+    detail: str
+    kind: Kind  # of the finding that it leads to
+    explains: list[str]  # the facts that its complaint stands for
+
+
+class HostReport(TypedDict):
+    checks: list[HostCheck]
+    facts: dict[str, str]
+    nics: list[dict[str, Any]]
+
+
+@dataclass
+class Interval:
+    """The worst of a soak."""
+
+    ended: str | None
+    hosts: list[str]
+    local_rank: Count | None
+    busbw_gb_per_s: Figure | None
+    intervals: Count
+
+
+@dataclass(kw_only=True)
+class Verdict:
+    """docs/audit.md describes each field."""
+
+    verdict: Outcome
+    rounds: Count
+    findings: list[Finding]
+    doubts: list[str]
+    not_covered: list[str]
+    held_to: list[str]
+    worst_interval: Interval | None
+    good_hosts: str
+    bad_hosts: str
+    link_gb_per_s: Figure | None
+    baseline: dict[str, Figure]
+    thresholds: dict[str, Figure]
+
+    @property
+    def exit_code(self) -> int:
+        return {"pass": 0, "fail": 1, "inconclusive": 3}[self.verdict]
+
+    def remarks(self, most_references: int | None = None) -> list[str]:
+        """What stands below the findings."""
+        kinds = {"Open": self.doubts, "Reference": self.held_to[:most_references], "Not covered": self.not_covered}
+        return [f"{label}: {text}" for label, texts in kinds.items() for text in texts]

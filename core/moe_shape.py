@@ -1,0 +1,77 @@
+"""The parameters of a MoE case."""
+
+from dataclasses import asdict, dataclass, fields
+from typing import Any
+
+from collbench.core.cases import Case
+from collbench.core.records import Measurement
+
+KERNELS = ("normal", "low-latency")
+ROUTINGS = ("uniform", "group-limited", "skewed", "replay")
+PATHS = ("hybrid", "direct")
+FP8 = "float8_e4m3fn"
+CHANNELS_PER_SCALE = 128
+# The check writes a token's number into its first channels.
+FEWEST_CHANNELS = 32
+
+
+@dataclass(frozen=True)
+class MoeShape:
+    tokens: int  # on each rank; under replay, the most on any
+    hidden: int
+    experts: int
+    topk: int
+    routing: str = "uniform"
+    seed: int = 0
+    redundant_experts: int = 0
+    expert_groups: int | None = None
+    top_groups: int | None = None
+    hot_skew: float | None = None
+    replay: str | None = None
+    replay_sha256: str | None = None
+    nic_gb_per_s: float | None = None  # from the case; a fact of the hosts, so no measurement's shape has it
+
+    # The backends' own options. None leaves the choice to the library.
+    kernel: str = "normal"
+    sms: int | None = None
+    path: str | None = None
+    hook: bool | None = None
+    qps: int | None = None
+    nvl_chunk: int | None = None
+    rdma_chunk: int | None = None
+
+    @classmethod
+    def of(cls, case: Case) -> "MoeShape":
+        """With the varied setting applied, where that is one of the fields."""
+        varied = {name: text for name, text in (case.setting or {}).items() if name in OPTIONS}
+        return cls(
+            **{**(case.shape or {}), **{name: _typed(text) for name, text in varied.items()}},
+            nic_gb_per_s=case.nic_gb_per_s,
+        )
+
+    @property
+    def slots(self) -> int:
+        return self.experts + self.redundant_experts
+
+    @property
+    def low_latency(self) -> bool:
+        return self.kernel == "low-latency"
+
+    def token_bytes(self, fp8: bool) -> int:
+        return self.hidden + 4 * (self.hidden // CHANNELS_PER_SCALE) if fp8 else 2 * self.hidden
+
+    def recorded(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+_NAMES = [field.name for field in fields(MoeShape)]
+OPTIONS = tuple(_NAMES[_NAMES.index("kernel") :])
+
+
+def options_in(row: Measurement) -> dict[str, Any]:
+    """What tells one backend's rows from each other: its own options, and the varied setting."""
+    return {name: value for name, value in (row.shape or {}).items() if name in OPTIONS} | (row.setting or {})
+
+
+def _typed(text: str) -> int | bool | str:
+    return int(text) if text.isdigit() else {"on": True, "off": False}.get(text, text)

@@ -1,0 +1,46 @@
+"""Sizes and rates as people type and read them."""
+
+import re
+from fractions import Fraction
+
+from collbench.core.errors import UsageError
+
+LARGEST_SIZE = 2**50
+_PREFIXES = ("", "K", "M", "G", "T")
+_SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)\s*(?:([KMGT])(iB|B)?|B)?", re.IGNORECASE | re.ASCII)
+_RATE = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)\s*([KMGTkmgt])((?i:bits?|bytes?)|B|b(?=/s|ps))(?:/s|ps)?", re.ASCII)
+
+
+def parse_size(text: str) -> int:
+    match = _SIZE.fullmatch(text.strip())
+    if not match:
+        raise UsageError(f"{text!r} is not a size: write bytes, or 8K, 64M, 8G (powers of 1024)")
+    number, prefix, suffix = match[1], (match[2] or "").upper(), (match[3] or "").upper()
+    if suffix == "B":
+        raise UsageError(f"{text!r} could be a power of 1000 or of 1024: write {number}{prefix} for the latter")
+    size = int(Fraction(number) * 1024 ** _PREFIXES.index(prefix))
+    if not 1 <= size <= LARGEST_SIZE:
+        raise UsageError(f"the size {text!r} is outside 1 B to {format_size(LARGEST_SIZE)}")
+    return size
+
+
+def parse_rate(text: str) -> float:
+    """In GB/s."""
+    match = _RATE.fullmatch(text.strip())
+    if not match or not float(match[1]):
+        raise UsageError(f"{text!r} is not a rate: write it with its unit, as 400Gbit or 50GB")
+    bits = match[3] != "B" and not match[3].lower().startswith("byte")
+    return float(float(match[1]) * 1000.0 ** ("KMGT".index(match[2].upper()) - 2) / (8 if bits else 1))
+
+
+def format_size(size: int) -> str:
+    power = min(max(size.bit_length() - 1, 0) // 10, len(_PREFIXES) - 1)
+    return f"{size / 1024**power:.4g} {_PREFIXES[power]}iB" if power else f"{size} B"
+
+
+def rounded_up(size: int, step: int) -> int:
+    return size + -size % step
+
+
+def gb_per_s(size_bytes: float, time_us: float) -> float:
+    return size_bytes / time_us / 1e3

@@ -1,0 +1,75 @@
+"""MoE backends side by side."""
+
+from collections import defaultdict
+
+from collbench.core.cases import MOE_STEPS
+from collbench.core.cells import overlap_cells, print_troubles, shared_mark, status_cell, time_cells
+from collbench.core.moe_shape import MoeShape, options_in
+from collbench.core.naming import counted, some
+from collbench.core.records import Measurement
+from collbench.core.terminal import figure, print_table, say
+from collbench.core.units import format_size
+
+
+def print_moe(rows: list[Measurement]) -> None:
+    tables: dict[str | None, dict[tuple[int, int, str], list[Measurement]]] = defaultdict(lambda: defaultdict(list))
+    for row in rows:
+        tables[row.dtype][(row.shape or {})["tokens"], MOE_STEPS.index(row.op), _backend_name(row)].append(row)
+    for lines in tables.values():
+        together = [row for line in lines.values() for row in line]
+        say()
+        say(_title(together))
+        ordered = sorted(lines, key=lambda key: key[:2])
+        print_table([_line(lines[key]) for key in ordered], left=("step", "backend", "slowest group", "status"))
+        print_troubles(together)
+
+
+def _backend_name(row: Measurement) -> str:
+    options = options_in(row)
+    return " ".join(
+        [row.backend, *(value if name == "kernel" else f"{name}={value}" for name, value in options.items())]
+    )
+
+
+def _title(rows: list[Measurement]) -> str:
+    first = rows[0]
+    shape = MoeShape(**first.shape or {})
+    groups = len({row.group_index for row in rows})
+    members = counted(len(first.ranks), "rank")
+    parts = [
+        f"hidden {shape.hidden}",
+        f"{shape.experts} experts" + (f" and {shape.redundant_experts} copies" * bool(shape.redundant_experts)),
+        f"top {shape.topk}",
+        f"{shape.routing} routing",
+        first.dtype,
+        first.mode,
+        shared_mark(rows),
+    ]
+    where = f"{groups} groups of {members} at once, slowest group" if groups > 1 else members
+    return f"MoE on {first.group} ({where}): {', '.join(filter(None, parts))}"
+
+
+def _line(rows: list[Measurement]) -> dict[str, str]:
+    """The slowest group of the median pass."""
+    by_time = sorted((row for row in rows if row.time_us), key=lambda row: row.time_us or 0)
+    passes = sorted({row.round: row for row in by_time}.values(), key=lambda row: row.time_us or 0)
+    row = passes[len(passes) // 2] if passes else rows[0]
+    several = len({row.group_index for row in rows}) > 1
+    return {
+        "tokens": str((row.shape or {})["tokens"]),
+        "step": row.op.replace("_", " "),
+        "backend": _backend_name(row),
+        **time_cells(row),
+        "kernel us": figure(row.kernel_us),
+        "epilogue us": figure(row.epilogue_us),
+        "SMs": "-" if row.sms is None else str(row.sms),
+        "logical GB/s": figure(row.algbw_gb_per_s),
+        "wire GB/s": figure(row.busbw_gb_per_s),
+        "DeepEP's GB/s": figure(row.deepep_gb_per_s),
+        "within nodes": format_size(round(row.wire_bytes_within_nodes)) if row.wire_bytes_within_nodes else "-",
+        "between nodes": format_size(round(row.wire_bytes_between_nodes)) if row.wire_bytes_between_nodes else "-",
+        "imbalance": figure(row.imbalance, 3),
+        **overlap_cells(row),
+        "slowest group": f"{row.group_index} on {some(row.hosts, ',')}" if several and row.time_us else "-",
+        "status": status_cell(rows),
+    }
