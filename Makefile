@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
-MODULES := $(sort $(shell find harness launchers backends results -type f -not -name '*.pyc'))
+MODULES := $(sort $(shell find harness launchers backends results core -type f -not -name '*.pyc'))
 # The strict editable install links each file, so a new or removed file needs a new install.
 INSTALLED := $(VENV)/installed-$(firstword $(shell echo $(MODULES) | cksum))
 PIP_EDITABLE := $(BIN)/pip install -qq torch==2.13.0 --config-settings editable_mode=strict --editable
@@ -28,7 +28,7 @@ lint: install $(VENV)/dev
 	$(BIN)/lint-imports
 
 test-gpu test-npu: test-%: site
-	$(SITE_PYTHON) -m pytest tests/test_$*.py --require-hardware $(ARGS)
+	$(SITE_PYTHON) -m pytest -m $* --require-hardware $(ARGS)
 
 prove-gpu: site
 	$(SITE_PYTHON) tests/prove_gpu.py $(ARGS)

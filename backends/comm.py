@@ -2,11 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,35 +13,14 @@ from torch import Tensor
 from torch.distributed import Store
 
 from collbench.backends.devices.base import Call, Device
-from collbench.backends.nccl.conf import Version
+from collbench.backends.nccl.conf import with_conf_files
+from collbench.backends.setup import Setup
 from collbench.core.cases import Case
+from collbench.core.records import Measurement
 
 # Takes a matmul's operands. After a gather, the gathered operand follows the product.
 Product = Callable[[Tensor, Tensor], Tensor | tuple[Tensor, Tensor]]
 _UNEVEN_EMULATIONS = {"all_gatherv": "a broadcast from each rank", "reduce_scatterv": "a reduce to each rank"}
-
-
-@dataclass(frozen=True)
-class Setup:
-    """A worker's circumstances, fixed before it touches its device."""
-
-    rank: int
-    device_index: int
-    mode: str
-    debug: bool
-    loopback: bool  # no traffic may leave this host
-    shared_device: bool
-    mps_folder: str | None
-    scratch: Path  # files left here go to the run's folder under --debug
-    setting: dict[str, str] = field(default_factory=dict)  # an environment variable, `sms` or `buffers`
-    op: str | None = None  # the one op to which the setting applies
-    world: int = 1
-    sharers: int = 1  # the ranks on this one's device
-    poses_as_host: bool = False  # they go by different hosts' names
-
-    @property
-    def environment(self) -> dict[str, str]:
-        return {name: value for name, value in self.setting.items() if name.isupper()}
 
 
 @dataclass(frozen=True)
@@ -64,7 +42,7 @@ class Support:
 
 
 class Comm(ABC):
-    """One group's collectives. Roots and peers are positions in the group."""
+    """One group's collectives. Roots and peers are ranks of the group, counted from 0."""
 
     # Whether an in-place reduce_scatter leaves a rank's share at the start of the array, and not where it was.
     reduces_share_to_front = False
@@ -130,9 +108,9 @@ class Comm(ABC):
             )
 
     @contextmanager
-    def observed(self) -> Iterator[dict[str, Any]]:
-        """Fills in Measurement's fields on what the library did for the calls inside, or a `refusal`."""
-        yield {}
+    def observed(self, row: Measurement) -> Iterator[None]:
+        """Fills in what the library did for the calls inside. If that is not what was asked, the row is skipped."""
+        yield
 
     @abstractmethod
     def all_reduce(self, buffer: Tensor, redop: str) -> None: ...
@@ -176,7 +154,6 @@ class Library(ABC):
     unsupported_words: tuple[str, ...] = ()
     remote_words: tuple[str, ...] = ()
     connects_lazily = True  # to a peer, in the first call that needs it
-    nccl_version: Version | None = None
 
     def __init__(self, setup: Setup) -> None:
         self.setup = setup
@@ -190,6 +167,10 @@ class Library(ABC):
     def nic(self) -> str | None:
         """What all of this rank's traffic between nodes goes through, where that is fixed beforehand."""
         return self.interface
+
+    def settings_in_force(self, environment: Mapping[str, str]) -> dict[str, str]:
+        """With those that files add. A site's NCCL files are stored with every run, as its variables are."""
+        return with_conf_files(environment)
 
     def versions(self) -> dict[str, str | None]:
         return {"torch": str(torch.__version__), **self.device.facts.versions}

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
-from typing import Any
 
+from collbench.backends.discovery import LibraryProbe
 from collbench.core.moe_shape import MoeShape
 
 # Sent, received, returned, and kept for the check.
@@ -16,11 +16,11 @@ class Situation:
     shape: MoeShape
     fp8: bool
     mode: str
-    library: str  # the communication library under the exchange
-    nodes: Sequence[str | None]  # by position in the group; None before the ranks are seated
-    installed: dict[str, Any]  # what `probe` found
+    library: str  # the communication library under the dispatcher
+    nodes: Sequence[str | None]  # by rank in the group; None where it is not known
+    installed: LibraryProbe  # the dispatcher's own library
     varied: dict[str, str] = field(default_factory=dict)
-    cliques: Sequence[str | None] = ()  # by position: the multi-node NVLink domain
+    cliques: Sequence[str | None] = ()  # by rank: the multi-node NVLink domain
 
     @property
     def ranks(self) -> int:

@@ -11,6 +11,7 @@ import click
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+from collbench.audit.stages import Stage
 from support.network import Network
 from support.simulated_cluster import Cluster, random_trial
 
@@ -28,7 +29,7 @@ def accuracy(clusters):
     for seed in range(clusters):
         faults, found, wrong, cluster = random_trial(seed, 4096)
         planted, named, blamed = planted + len(faults), named + len(found), blamed + len(wrong)
-        rounds[sum(round_.stage == "2 nodes" for round_ in cluster.rounds)] += 1
+        rounds[sum(round_.stage == Stage.PAIRS.value for round_ in cluster.rounds)] += 1
         if wrong:
             print(f"seed {seed}: {[(kind, hosts[:4]) for kind, hosts, _ in wrong]}")
     print(f"{named} of {planted} faults named ({named / planted:.2%}), {blamed} false findings")

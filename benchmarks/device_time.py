@@ -18,11 +18,12 @@ from collbench.launchers.layout import Layout, LayoutOptions
 from collbench.measure.calibration import calibrate
 from collbench.measure.method import Method
 from collbench.plans.sweep import SweepOptions, plan_sweep
-from collbench.workloads.catalog import steps_for
+from collbench.workloads.collectives import WORKLOAD
 from collbench.workloads.pool import Pool
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 
+from support.records import row
 from support.virtual_device import (
     KERNEL,
     NOISES,
@@ -116,9 +117,9 @@ def steps(model, device):
     options = SweepOptions(ops=SIX_OPS, min_bytes=SIZES[0], max_bytes=SIZES[-1])
     (round_,) = plan_sweep(options, Layout(LayoutOptions(), model.ranks), ["world"], None)
     comm, pool = VirtualComm(device, model.ranks, model.call_us), Pool(device)
-    pool.reserve(max(case.buffer_bytes(model.ranks) for case in round_.cases), comm)
+    pool.reserve(max(WORKLOAD.pool_bytes(case, model.ranks) for case in round_.cases), comm)
     for case in round_.cases:
-        yield from steps_for(case, comm, pool)
+        yield from WORKLOAD.steps(case, comm, pool)
 
 
 def outside_the_timer(model):
@@ -129,7 +130,7 @@ def outside_the_timer(model):
         for step in steps(model, device):
             step.check()
             device.synchronize()
-            step.inspect(device)
+            step.inspect(row(), device)
     return device.busy, device.now
 
 

@@ -1,7 +1,7 @@
 """What an audit or a host check concludes."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, TypedDict
+from typing import Literal, TypedDict
 
 from collbench.core.bounds import Count, Figure
 
@@ -28,10 +28,23 @@ class HostCheck(TypedDict):
     explains: list[str]  # the facts that its complaint stands for
 
 
+class NicReport(TypedDict, total=False):
+    """Older runs lack `links`."""
+
+    name: str | None  # of its RDMA device
+    port: int | None
+    interface: str | None
+    links: int  # whose rates add up: more than one in a bond
+    gpu_uuids: list[str]  # of the GPUs whose rail it is
+    npu: int | None  # whose own port it is
+    rate_gb_per_s: float | None
+    active: bool
+
+
 class HostReport(TypedDict):
     checks: list[HostCheck]
     facts: dict[str, str]
-    nics: list[dict[str, Any]]
+    nics: list[NicReport]
 
 
 @dataclass

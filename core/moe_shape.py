@@ -1,10 +1,10 @@
 """The parameters of a MoE case."""
 
 from dataclasses import asdict, dataclass, fields
-from typing import Any
 
 from collbench.core.cases import Case
-from collbench.core.records import Measurement
+from collbench.core.records import Measurement, Shape
+from collbench.core.stored import build
 
 KERNELS = ("normal", "low-latency")
 ROUTINGS = ("uniform", "group-limited", "skewed", "replay")
@@ -44,10 +44,12 @@ class MoeShape:
     def of(cls, case: Case) -> "MoeShape":
         """With the varied setting applied, where that is one of the fields."""
         varied = {name: text for name, text in (case.setting or {}).items() if name in OPTIONS}
-        return cls(
-            **{**(case.shape or {}), **{name: _typed(text) for name, text in varied.items()}},
-            nic_gb_per_s=case.nic_gb_per_s,
-        )
+        typed = {name: _typed(text) for name, text in varied.items()}
+        return build(cls, {**(case.shape or {}), **typed, "nic_gb_per_s": case.nic_gb_per_s})
+
+    @classmethod
+    def stored_in(cls, row: Measurement) -> "MoeShape":
+        return build(cls, row.shape or {})
 
     @property
     def slots(self) -> int:
@@ -60,17 +62,12 @@ class MoeShape:
     def token_bytes(self, fp8: bool) -> int:
         return self.hidden + 4 * (self.hidden // CHANNELS_PER_SCALE) if fp8 else 2 * self.hidden
 
-    def recorded(self) -> dict[str, Any]:
+    def recorded(self) -> Shape:
         return {name: value for name, value in asdict(self).items() if value is not None}
 
 
 _NAMES = [field.name for field in fields(MoeShape)]
 OPTIONS = tuple(_NAMES[_NAMES.index("kernel") :])
-
-
-def options_in(row: Measurement) -> dict[str, Any]:
-    """What tells one backend's rows from each other: its own options, and the varied setting."""
-    return {name: value for name, value in (row.shape or {}).items() if name in OPTIONS} | (row.setting or {})
 
 
 def _typed(text: str) -> int | bool | str:

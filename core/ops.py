@@ -34,7 +34,6 @@ REDOPS = ("sum", "prod", "min", "max", "avg")
 
 class Buffers(Enum):
     NONE = auto()
-    OWN = auto()  # the workload allocates them
     ONE = auto()  # in place, unless the backend has both forms
     TWO = auto()  # out of place only
     SHARE_IN = auto()  # one rank's share in, the whole array out
@@ -48,14 +47,20 @@ class Op:
     shared_out: bool = False  # the array is cut into a share for each rank
     reduces: bool = False
     rooted: bool = False
-    composite: bool = False  # more than one collective
+    carried_by: str | None = None  # for an op made of other calls, the one that moves its array
     uneven_shares: bool = False
-    row_length: str | None = None  # after or before a matmul: which of its sides is a row of the array that moves
     only_dtype: str | None = None
+    scratch_copies: int = 0  # memory that it needs beside its buffers, in multiples of its size
+    # The bus bandwidth that ranks on several nodes can reach, in NIC rates. None where that depends on the data.
+    ceiling: Callable[[int, int], float] | None = None
 
     def size_for(self, asked_bytes: int, dtype: str, ranks: int) -> int:
         """The size of the whole array that really moves; 0 when `asked_bytes` is too small."""
         return asked_bytes - asked_bytes % self.grain(dtype, ranks)
+
+    def ceiling_gb_per_s(self, ranks: int, nodes: int, link_gb_per_s: float) -> float | None:
+        """With one NIC for each rank, and a free path inside a node. None for a single node."""
+        return link_gb_per_s * self.ceiling(ranks, nodes) if self.ceiling and nodes > 1 else None
 
     def grain(self, dtype: str, ranks: int) -> int:
         return SHARE_ALIGNMENT_BYTES * ranks if self.shared_out else DTYPE_BYTES[dtype]
@@ -73,29 +78,50 @@ def _whole(ranks: int) -> float:
     return 1.0
 
 
+def _rings_on_every_nic(ranks: int, nodes: int) -> float:
+    return (ranks - 1) / (nodes - 1)
+
+
+def _straight_to_each_rank(ranks: int, nodes: int) -> float:
+    return (ranks - 1) / (ranks - ranks / nodes)
+
+
+def _all_nics_of_a_node(ranks: int, nodes: int) -> float:
+    return ranks / nodes
+
+
 OPS = {
-    "all_reduce": Op(Buffers.ONE, _twice_round, reduces=True),
-    "all_gather": Op(Buffers.SHARE_IN, _all_but_own_share, shared_out=True),
-    "reduce_scatter": Op(Buffers.SHARE_OUT, _all_but_own_share, shared_out=True, reduces=True),
-    "alltoall": Op(Buffers.TWO, _all_but_own_share, shared_out=True),
+    "all_reduce": Op(Buffers.ONE, _twice_round, reduces=True, ceiling=_rings_on_every_nic),
+    "all_gather": Op(Buffers.SHARE_IN, _all_but_own_share, shared_out=True, ceiling=_rings_on_every_nic),
+    "reduce_scatter": Op(
+        Buffers.SHARE_OUT, _all_but_own_share, shared_out=True, reduces=True, ceiling=_rings_on_every_nic
+    ),
+    "alltoall": Op(Buffers.TWO, _all_but_own_share, shared_out=True, ceiling=_straight_to_each_rank),
     "alltoallv": Op(Buffers.TWO, _all_but_own_share, shared_out=True),
-    "broadcast": Op(Buffers.ONE, _whole, rooted=True),
-    "reduce": Op(Buffers.ONE, _whole, reduces=True, rooted=True),
-    "gather": Op(Buffers.SHARE_IN, _all_but_own_share, shared_out=True, rooted=True),
-    "scatter": Op(Buffers.SHARE_OUT, _all_but_own_share, shared_out=True, rooted=True),
-    "sendrecv": Op(Buffers.TWO, _whole),
+    "broadcast": Op(Buffers.ONE, _whole, rooted=True, ceiling=_all_nics_of_a_node),
+    "reduce": Op(Buffers.ONE, _whole, reduces=True, rooted=True, ceiling=_all_nics_of_a_node),
+    "gather": Op(Buffers.SHARE_IN, _all_but_own_share, shared_out=True, rooted=True, ceiling=_straight_to_each_rank),
+    "scatter": Op(Buffers.SHARE_OUT, _all_but_own_share, shared_out=True, rooted=True, ceiling=_straight_to_each_rank),
+    "sendrecv": Op(Buffers.TWO, _whole, ceiling=lambda ranks, nodes: 1),
     "barrier": Op(Buffers.NONE, _whole),
-    "grad_alltoall_sum": Op(Buffers.TWO, _all_but_own_share, shared_out=True, composite=True, only_dtype="bfloat16"),
-    "cp_exchange": Op(Buffers.SHARE_IN, _all_but_own_share, shared_out=True, composite=True),
+    "grad_alltoall_sum": Op(
+        Buffers.TWO,
+        _all_but_own_share,
+        shared_out=True,
+        carried_by="alltoall",
+        only_dtype="bfloat16",
+        scratch_copies=3,  # the float32 sum, and on a CPU its input in float32 too
+    ),
+    "cp_exchange": Op(Buffers.SHARE_IN, _all_but_own_share, shared_out=True, carried_by="all_gather"),
     "all_gatherv": Op(Buffers.TWO, _all_but_own_share, shared_out=True, uneven_shares=True),
     "reduce_scatterv": Op(Buffers.TWO, _all_but_own_share, shared_out=True, reduces=True, uneven_shares=True),
-    "matmul_all_reduce": Op(Buffers.OWN, _twice_round, reduces=True, composite=True, row_length="n"),
-    "all_gather_matmul": Op(Buffers.OWN, _all_but_own_share, composite=True, row_length="k"),
-    "matmul_reduce_scatter": Op(Buffers.OWN, _all_but_own_share, reduces=True, composite=True, row_length="n"),
 }
 # What `--op all` means. The others are asked for by name.
-PLAIN_OPS = tuple(name for name, op in OPS.items() if not op.composite and not op.uneven_shares)
-MATMUL_OPS = tuple(name for name, op in OPS.items() if op.row_length)
+PLAIN_OPS = tuple(name for name, op in OPS.items() if not op.carried_by and not op.uneven_shares)
+
+
+def moves_data(op: str) -> bool:
+    return op not in OPS or OPS[op].buffers is not Buffers.NONE
 
 
 def bytes_by_distance(size_bytes: int, ranks: int, skew: float) -> list[int]:
@@ -103,7 +129,7 @@ def bytes_by_distance(size_bytes: int, ranks: int, skew: float) -> list[int]:
     return _dealt(size_bytes, range(ranks), skew)
 
 
-def bytes_by_position(size_bytes: int, ranks: int, skew: float) -> list[int]:
+def bytes_by_group_rank(size_bytes: int, ranks: int, skew: float) -> list[int]:
     """Each rank's share: even at skew 0, as 1 : 2 : 3... at 1, and never empty."""
     spare = size_bytes - ranks * SHARE_ALIGNMENT_BYTES
     return [SHARE_ALIGNMENT_BYTES + size for size in _dealt(spare, range(1, ranks + 1), skew)]

@@ -1,12 +1,13 @@
 """What a run stores. docs/format.md describes each field."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from collbench.core.bounds import Count, Figure
-from collbench.core.cases import MOE_STEPS
 from collbench.core.findings import Finding, HostReport, Verdict
+from collbench.core.roles import Combine, Identifies, by_rank, declared, low_median, mean, union
 
 FORMAT_VERSION = 2
 RUN_FILES = INFO_FILE, ROWS_FILE = "run.json", "measurements.jsonl"
@@ -14,24 +15,22 @@ LARGEST_WORLD = 2**20
 
 Status = Literal["ok", "wrong", "timeout", "failed", "skipped"]
 FAULTS = ("wrong", "timeout", "failed")
-_CURVE_FIELDS = (
-    *("group", "stage", "op", "backend", "dtype", "redop", "root", "in_place", "skew", "wrap_around"),
-    *("shape", "setting", "source", "mode"),
-)
-_curve_values = attrgetter(*_CURVE_FIELDS)
+Shape = dict[str, int | float | str | bool | None]  # a workload's own parameters, such as tokens and experts
+
+_CURVE, _CIRCUMSTANCE = Identifies.CURVE, Identifies.CIRCUMSTANCE
 
 
 @dataclass(kw_only=True)
 class Measurement:
     """One step of one case on one group. What was not measured is None."""
 
-    op: str
-    backend: str
-    group: str
+    op: Annotated[str, _CURVE]
+    backend: Annotated[str, _CURVE]
+    group: Annotated[str, _CURVE]
     group_index: Count = 0
     ranks: list[Count]
     hosts: list[str]
-    dtype: str | None = None
+    dtype: Annotated[str | None, _CURVE] = None
     size_bytes: Count
     status: Status
     reason: str | None = None
@@ -39,35 +38,37 @@ class Measurement:
     time_us: Figure | None = None
     algbw_gb_per_s: Figure | None = None
     busbw_gb_per_s: Figure | None = None
-    sms: Count | None = None
+    sms: Annotated[Count | None, Combine(max)] = None
 
-    redop: str | None = None
-    root: int | None = None
-    in_place: bool | None = None
-    skew: Figure | None = None
-    wrap_around: bool | None = None
+    redop: Annotated[str | None, _CURVE] = None
+    root: Annotated[int | None, _CURVE] = None
+    in_place: Annotated[bool | None, _CURVE] = None
+    skew: Annotated[Figure | None, _CURVE] = None
+    wrap_around: Annotated[bool | None, _CURVE] = None
 
-    shape: dict[str, Any] | None = None  # a workload's own parameters, such as tokens and experts
-    setting: dict[str, str] | None = None  # the one varied setting, and its value
+    shape: Annotated[Shape | None, _CURVE] = None
+    setting: Annotated[dict[str, str] | None, _CURVE] = None  # the one varied setting, and its value
 
-    source: str = "collbench"
-    mode: str | None = None
-    timing: str | None = None
-    device: str | None = None
-    shared_device: bool = False
-    concurrent_groups: Count | None = None
+    source: Annotated[str, _CURVE] = "collbench"
+    mode: Annotated[str | None, _CURVE] = None
+    timing: Annotated[str | None, _CIRCUMSTANCE] = None
+    device: Annotated[str | None, _CIRCUMSTANCE] = None
+    shared_device: Annotated[bool, _CIRCUMSTANCE] = False
+    concurrent_groups: Annotated[Count | None, _CIRCUMSTANCE] = None
     calls_per_sample: Count | None = None
-    host_us: Figure | None = None
+    # Not the mean: the first rank also writes NCCL's tuning line for each call.
+    host_us: Annotated[Figure | None, Combine(low_median)] = None
     time_low_us: Figure | None = None
     time_high_us: Figure | None = None
-    mean_over_ranks_us: Figure | None = None
+    mean_over_ranks_us: Annotated[Figure | None, Combine(mean)] = None
     p50_us: Figure | None = None
     p95_us: Figure | None = None
     p99_us: Figure | None = None
 
-    transports: list[str] | None = None
-    nics: list[str | None] | None = None  # by position in the group
-    gpudirect_rdma: bool | None = None
+    # One rank on sockets, or without GPUDirect, holds back its whole group.
+    transports: Annotated[list[str] | None, Combine(union)] = None
+    nics: Annotated[list[str | None] | None, Combine(by_rank)] = None  # by rank in the group
+    gpudirect_rdma: Annotated[bool | None, Combine(all)] = None
     algorithm: str | None = None
     protocol: str | None = None
     channels: Count | None = None
@@ -78,39 +79,50 @@ class Measurement:
     wire_bytes_within_nodes: Figure | None = None
     wire_bytes_between_nodes: Figure | None = None
     imbalance: Figure | None = None
-    kernel_us: Figure | None = None
-    epilogue_us: Figure | None = None
-    epilogue_sms: Count | None = None
-    deepep_gb_per_s: Figure | None = None
+    # Kernels' own figures are the mean over ranks, as their libraries give them.
+    kernel_us: Annotated[Figure | None, Combine(mean)] = None
+    epilogue_us: Annotated[Figure | None, Combine(mean)] = None
+    epilogue_sms: Annotated[Count | None, Combine(max)] = None
+    deepep_gb_per_s: Annotated[Figure | None, Combine(mean)] = None
 
-    relative_error: Figure | None = None
+    relative_error: Annotated[Figure | None, Combine(max)] = None
     fused_gain: Figure | None = None  # the unfused pair's time over the fused operator's
     overlap_slowdown: Figure | None = None
     gemm_us: Figure | None = None
     gemm_slowdown: Figure | None = None
 
     round: Count | None = None
-    stage: str | None = None
+    stage: Annotated[str | None, _CURVE] = None
 
     ended: str | None = None
 
     suspects: list[Count] | None = None
     never_entered: list[Count] | None = None
     never_finished: list[Count] | None = None
-    wrong_elements: Count | None = None
+    wrong_elements: Annotated[Count | None, Combine(sum)] = None
 
-    rank_medians_us: list[Figure] | None = None
+    rank_medians_us: Annotated[list[Figure] | None, Combine(by_rank)] = None
     samples_us: list[Figure] | None = None
-
-    @property
-    def is_moe(self) -> bool:
-        """An imported program may bear any name."""
-        return self.op in MOE_STEPS and self.source == "collbench"
 
     @property
     def curve(self) -> dict[str, Any]:
         """What the rows of one sweep over sizes have in common, on every group of an axis."""
         return dict(zip(_CURVE_FIELDS, _curve_values(self), strict=True))
+
+    def options(self, names: Collection[str]) -> Shape:
+        """These entries of its shape, and the varied setting."""
+        return {**{name: value for name, value in (self.shape or {}).items() if name in names}, **(self.setting or {})}
+
+
+ROLES = declared(Measurement)
+# A title names them in this order, and other programs keep titles as the names of tests.
+_CURVE_FIELDS = sorted(
+    (name for name in ROLES if _CURVE in ROLES[name]), key=lambda name: name not in ("group", "stage")
+)
+CIRCUMSTANCES = tuple(
+    sorted((name for name in ROLES if _CIRCUMSTANCE in ROLES[name]), key=lambda name: "device" in name)
+)
+_curve_values = attrgetter(*_CURVE_FIELDS)
 
 
 @dataclass(kw_only=True)
@@ -135,7 +147,7 @@ class RankInfo:
 
 
 @dataclass(kw_only=True)
-class Host:
+class HostInfo:
     versions: dict[str, str | None]
     environment: dict[str, str]
     rdma_nics: list[str]
@@ -159,7 +171,7 @@ class RunInfo:
     measurement_count: Count | None = None  # that had been written; it shows a copy that was cut short
     warnings: list[str] = field(default_factory=list)
     placement: list[str] = field(default_factory=list)
-    hosts: dict[str, Host] = field(default_factory=dict)
+    hosts: dict[str, HostInfo] = field(default_factory=dict)
     seats: list[RankInfo] = field(default_factory=list)
     calibration: list[dict[str, Any]] = field(default_factory=list)
     variations: list[dict[str, Any]] = field(default_factory=list)

@@ -6,12 +6,10 @@ from typing import Any
 
 from collbench.core.grouping import grouped
 from collbench.core.naming import counted
-from collbench.core.records import Measurement
+from collbench.core.records import CIRCUMSTANCES, Measurement
 
 Sweep = Mapping[str, Any]
 
-# A case that failed has no timing method, and another night's nodes may hold another device.
-CIRCUMSTANCES = ("timing", "concurrent_groups", "device", "shared_device")
 _NAMED_FIRST = ("op", "group", "nodes", "ranks")
 
 

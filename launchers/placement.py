@@ -1,9 +1,10 @@
 """Where a layout's groups fall on nodes and NVLink domains."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 
 from collbench.core.naming import counted, some
-from collbench.launchers.layout import Groups
+from collbench.core.records import RankInfo
+from collbench.launchers.layout import Groups, Layout
 
 Places = Sequence[Hashable | None]  # by rank; None where it is unknown
 
@@ -30,3 +31,12 @@ def tp_warning(groups: Groups, domains: Places) -> str | None:
         f"{len(leaving)} of {counted(len(groups), 'TP group')} ({some(map(str, leaving))}) leave their NVLink "
         "domain, a node or an MNNVL clique, so they run at the network's speed: check the rank order, or lower TP"
     )
+
+
+def describe_placement(layout: Layout, rank_infos: list[RankInfo], warn: Callable[[str], None]) -> list[str]:
+    nodes = [rank_info.host for rank_info in rank_infos]
+    domains = [rank_info.clique or rank_info.host for rank_info in rank_infos]
+    if warning := tp_warning(layout.groups("tp"), domains):
+        warn(warning)
+    axes = layout.job_axes
+    return [describe(axis, layout.groups(axis), nodes, None if domains == nodes else domains) for axis in axes]

@@ -4,6 +4,8 @@ import ctypes
 import multiprocessing
 import os
 import signal
+import struct
+import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -16,6 +18,7 @@ FORK = multiprocessing.get_context("fork")
 INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _PR_SET_PDEATHSIG = 1
 _PR_SET_NAME = 15
+_SIGEV_SIGNAL = 0
 _libc = ctypes.CDLL(None)
 
 
@@ -23,6 +26,21 @@ def die_with(parent_pid: int, by: signal.Signals = signal.SIGKILL) -> None:
     _libc.prctl(_PR_SET_PDEATHSIG, int(by))
     if os.getppid() != parent_pid:
         os._exit(1)
+
+
+class WakeUp:
+    """A kernel timer that sends this process SIGCONT, should it be stopped, unless it is postponed in time."""
+
+    def __init__(self, seconds: float) -> None:
+        self._librt, self._timer = ctypes.CDLL("librt.so.1"), ctypes.c_void_p()
+        self._period = struct.pack("4l", round(seconds), 0, round(seconds), 0)  # an itimerspec
+        event = struct.pack("P2i48x", 0, signal.SIGCONT, _SIGEV_SIGNAL)  # a sigevent
+        if self._librt.timer_create(time.CLOCK_MONOTONIC, event, ctypes.byref(self._timer)):
+            raise CollbenchError("cannot make a timer: raise `ulimit -i`")
+        self.postpone()
+
+    def postpone(self) -> None:
+        self._librt.timer_settime(self._timer, 0, self._period, None)
 
 
 def set_name(name: str) -> None:

@@ -1,21 +1,18 @@
 """How the supervisors find rank 0, under each launcher."""
 
-import asyncio
 import ipaddress
 import json
 import os
 import socket
-import time
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from importlib.util import find_spec
 
-from collbench.core.errors import CollbenchError, UsageError
+from collbench.core.errors import UsageError
 from collbench.launchers.identity import Identity
 from collbench.launchers.listeners import LOOPBACK, Address, listen, store_client
 from collbench.launchers.processes import in_child
-from collbench.runtime.connection import GRACE_SECONDS, Channel, Message
 
 Share = Callable[[Identity, list[Address], float], list[Address]]  # hands rank 0's offer to every rank
 
@@ -23,6 +20,15 @@ THROUGH_MPI = "finding rank 0 through MPI"
 # Where the launcher gives no port, the job's name picks some, below those that the kernel hands out.
 _JOB_PORTS = range(20000, 30000)
 _PORTS_TRIED = 4
+
+
+class PortInUse(UsageError):
+    def __init__(self, port: int) -> None:
+        super().__init__(port)
+        self.address = LOOPBACK, port
+
+    def __str__(self) -> str:
+        return f"rank 0 cannot listen on port {self.address[1]}: set MASTER_PORT to a free one"
 
 
 def stays_on_loopback(identity: Identity) -> bool:
@@ -50,42 +56,11 @@ def meet(
     return _listen_on_any(loopback, ports) if identity.rank == 0 else None, [(host, port) for port in ports]
 
 
-async def join(addresses: list[Address], greeting: Message, timeout_seconds: float) -> Channel:
-    deadline = time.monotonic() + timeout_seconds
-    pause = 0.02
-    while time.monotonic() < deadline:
-        for host, port in addresses:
-            with suppress(OSError, asyncio.TimeoutError):
-                channel = await asyncio.wait_for(Channel.open(host=host, port=port), GRACE_SECONDS)
-                if await _greet(channel, greeting, deadline):
-                    return channel
-        await asyncio.sleep(pause)
-        pause = min(2 * pause, 0.5)
-    host, port = addresses[0]
-    raise CollbenchError(
-        f"rank {greeting['rank']}: rank 0 did not answer at {host}:{port} within {timeout_seconds:g} s"
-    )
-
-
-async def _greet(channel: Channel, greeting: Message, deadline: float) -> bool:
-    channel.send(greeting)
-    welcome = None
-    # Rank 0 may be busy with thousands of greetings; any other listener is passed over in the end.
-    with suppress(asyncio.TimeoutError):
-        welcome = await asyncio.wait_for(channel.receive(), max(1, (deadline - time.monotonic()) / 4))
-    if not welcome or welcome.get("job") != greeting["job"] or "refusal" not in welcome:
-        channel.close()
-        return False
-    if welcome["refusal"]:
-        raise CollbenchError(welcome["refusal"])
-    return True
-
-
 def _listen_on_any(loopback: bool, ports: list[int]) -> socket.socket:
     for port in ports:
         with suppress(OSError):
             return listen(loopback, port)
-    raise UsageError(f"rank 0 cannot listen on port {ports[0]}: set MASTER_PORT to a free one")
+    raise PortInUse(ports[0])
 
 
 def _own_names(identity: Identity) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Any
 
 from collbench.core.grouping import grouped
 from collbench.core.records import Measurement
+from collbench.workloads.catalog import workload_of
 
 # Up to here a call's time is latency on any link that collbench is meant for.
 LATENCY_BOUND_BYTES = 1024
@@ -18,7 +19,7 @@ def by_curve(rows: Iterable[Measurement]) -> list[list[Measurement]]:
 def calibrate(rows: Iterable[Measurement]) -> list[dict[str, Any]]:
     """The landmarks of each group's curves."""
     found = []
-    for curve in by_curve(row for row in rows if row.status == "ok" and row.logical_bytes is None):
+    for curve in by_curve(row for row in rows if row.status == "ok" and not workload_of(row).swept_over):
         groups = grouped(curve, lambda row: row.group_index)
         found += [{**curve[0].curve, "group_index": index, **landmarks(groups[index])} for index in sorted(groups)]
     return found

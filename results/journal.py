@@ -2,7 +2,8 @@
 
 import json
 import secrets
-from collections.abc import Iterator
+import shutil
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from datetime import datetime, timezone
@@ -12,6 +13,8 @@ from typing import Any
 from collbench.core.errors import CollbenchError, UsageError
 from collbench.core.files import write_whole
 from collbench.core.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, Measurement, RunInfo
+
+_encode_row = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 
 def stamp(moment: datetime) -> str:
@@ -53,14 +56,17 @@ class Journal:
         with self._writing():
             write_whole(self.run.path / INFO_FILE, json.dumps(_info_document(self.run.info), indent=1).encode() + b"\n")
 
-    def append(self, row: Measurement) -> None:
-        self.run.measurements.append(row)
-        self.write([row])
+    def append(self, *rows: Measurement) -> None:
+        self.run.measurements += rows
+        self.write(rows)
 
-    def write(self, rows: list[Measurement]) -> None:
+    def discard(self) -> None:
+        shutil.rmtree(self.run.path, ignore_errors=True)
+
+    def write(self, rows: Sequence[Measurement]) -> None:
         """Stores rows without holding them in memory."""
         with self._writing(), (self.run.path / ROWS_FILE).open("a") as file:
-            file.writelines(json.dumps(vars(row), allow_nan=False) + "\n" for row in rows)
+            file.writelines(_encode_row(vars(row)) + "\n" for row in rows)
         self.run.info.measurement_count = (self.run.info.measurement_count or 0) + len(rows)
 
     def keep_debug_file(self, rank: int, name: str, text: str) -> None:

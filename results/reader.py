@@ -5,16 +5,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any, TypeVar
 
 import msgspec
 
 from collbench.core.errors import NewerFormat, UsageError
-from collbench.core.moe_shape import MoeShape
-from collbench.core.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, RUN_FILES, Host, Measurement, RankInfo, RunInfo
+from collbench.core.records import (
+    FORMAT_VERSION,
+    INFO_FILE,
+    ROWS_FILE,
+    RUN_FILES,
+    HostInfo,
+    Measurement,
+    RankInfo,
+    RunInfo,
+)
+from collbench.core.stored import build, require_known
 from collbench.results.journal import Run, stamp
-
-Record = TypeVar("Record")
+from collbench.workloads.catalog import workload_of
 
 _SHORTEST_TIME_US = 1e-100  # so that any ratio of two is finite
 
@@ -46,11 +53,6 @@ def read_run(path: Path) -> Run:
     return Run(folder, info, rows)
 
 
-def build(kind: type[Record], stored: dict[str, Any]) -> Record:
-    _require_known(kind, stored)
-    return msgspec.convert(stored, kind)
-
-
 @contextmanager
 def reading(what: Path | str) -> Iterator[None]:
     try:
@@ -75,9 +77,9 @@ def _read_info(folder: Path) -> RunInfo:
             raise NewerFormat(
                 f"{folder} has format {version}, and this collbench reads up to {FORMAT_VERSION}: upgrade it"
             )
-        for kind, entries in ((Host, stored["hosts"].values()), (RankInfo, stored["seats"])):
+        for kind, entries in ((HostInfo, stored["hosts"].values()), (RankInfo, stored["seats"])):
             for entry in entries:
-                _require_known(kind, entry)
+                require_known(kind, entry)
         info = build(RunInfo, stored)
         info.started = stamp(datetime.fromisoformat(info.started.replace("Z", "+00:00")))
         return info
@@ -89,15 +91,8 @@ def _measurement(line: str) -> Measurement:
         raise ValueError(f"time_us cannot be {row.time_us}")
     if len(row.setting or {}) > 1:
         raise ValueError("it has more than one varied setting")
-    if row.is_moe:
-        build(MoeShape, row.shape or {})
+    workload_of(row).validate_row(row)
     return row
-
-
-def _require_known(kind: Any, stored: dict[str, Any]) -> None:
-    """msgspec passes over other names, so a wrong letter would read as something that was not measured."""
-    if not stored.keys() <= (known := kind.__dataclass_fields__.keys()):
-        raise ValueError(f"it has the field {min(stored.keys() - known)!r}, unknown to this release")
 
 
 def _refuse(constant: str) -> None:

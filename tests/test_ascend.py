@@ -5,8 +5,8 @@ import sys
 import numpy as np
 import pytest
 
-from collbench.backends.discovery import npu_is_present
-from collbench.backends.dispatchers import DISPATCHERS
+from collbench.backends.catalog import DISPATCHERS
+from collbench.backends.discovery import LibraryProbe, npu_is_present
 from collbench.backends.hccl.limits import A2, A3, fused_skip_reason, moe_buffer_mb, release_of
 from collbench.backends.shape_rules import Situation
 from collbench.core.cases import Case
@@ -21,10 +21,10 @@ BOTH = ["run --backend hccl", "moe --backend mc2"]
 
 
 def installed(chip, forms=("", "_v2"), version="2.13.0", **settings):
-    return {"npu_model": chip, "torch_npu": version, "mc2_forms": forms, "hccl_settings": settings}
+    return LibraryProbe(version=version, features=list(forms), device_model=chip, settings=settings)
 
 
-def mc2_refusal(found, ranks, shape):
+def mc2_skip_reason(found, ranks, shape):
     shape = MoeShape(**{"tokens": 128, "hidden": 7168, "experts": 256, "topk": 8} | shape)
     return DISPATCHERS["mc2"].skip_reason(Situation(shape, False, "isolated", "hccl", [None] * ranks, found))
 
@@ -164,7 +164,7 @@ def test_a_faulty_operator_is_caught(arguments, operator, statuses):
     ],
 )
 def test_the_limits_of_mc2(chip, forms, ranks, shape, words):
-    skip_reason = mc2_refusal(installed(chip, forms), ranks, shape)
+    skip_reason = mc2_skip_reason(installed(chip, forms), ranks, shape)
     assert words in skip_reason if words else skip_reason is None
 
 
@@ -194,15 +194,15 @@ def test_the_release_of_a_version(release, versions):
     ],
 )
 def test_the_limits_of_mc2_follow_the_release(chip, ranks, shape, last_without, first_with, words):
-    skip_reason = mc2_refusal(installed(chip, version=last_without), ranks, shape)
+    skip_reason = mc2_skip_reason(installed(chip, version=last_without), ranks, shape)
     assert f"with torch_npu {last_without} must be {words}" in skip_reason
-    assert mc2_refusal(installed(chip, version=first_with), ranks, shape) is None
+    assert mc2_skip_reason(installed(chip, version=first_with), ranks, shape) is None
 
 
 def test_the_hierarchical_route_is_refused_where_no_argument_overrides_it():
     settings = {"HCCL_INTRA_PCIE_ENABLE": "1", "HCCL_INTRA_ROCE_ENABLE": "0"}
-    assert "choose a route" in mc2_refusal(installed(A2_CHIP, version="2.6.0", **settings), 16, {})
-    assert mc2_refusal(installed(A2_CHIP, version="2.6.0.post3", **settings), 16, {}) is None
+    assert "choose a route" in mc2_skip_reason(installed(A2_CHIP, version="2.6.0", **settings), 16, {})
+    assert mc2_skip_reason(installed(A2_CHIP, version="2.6.0.post3", **settings), 16, {}) is None
 
 
 @pytest.mark.parametrize(

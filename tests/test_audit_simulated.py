@@ -12,7 +12,8 @@ from collbench.audit.references import References, Thresholds
 from collbench.audit.verdict import baseline_of, judge
 from collbench.core.errors import UsageError
 from collbench.core.naming import host_list
-from collbench.runtime.misfits import misfits
+from collbench.runtime.ranks import unusable_ranks
+from support.records import handshake
 from support.simulated_cluster import LINK, Cluster, random_trial
 
 
@@ -185,12 +186,12 @@ def test_every_pair_comes_once(nodes):
 
 
 def test_a_host_that_lost_a_gpu_is_left_out():
-    def greetings(devices):
-        surveys = [{"devices": count, "problem": None} for count in devices for _ in range(4)]
-        return {rank: {"host": rank // 4, "survey": survey} for rank, survey in enumerate(surveys)}
+    def unusable(*devices):
+        world = 4 * len(devices)
+        return unusable_ranks({n: handshake(n, world, f"n{n // 4}", devices[n // 4]) for n in range(world)})
 
-    assert set(misfits(greetings([4, 3, 4]))) == {4, 5, 6, 7}
-    assert misfits(greetings([1, 1])) == misfits(greetings([0, 0])) == misfits(greetings([8, 4])) == {}
+    assert set(unusable(4, 3, 4)) == {4, 5, 6, 7}
+    assert unusable(1, 1) == unusable(0, 0) == unusable(8, 4) == {}
 
 
 @pytest.mark.parametrize("document", [{"peer": 0.9}, {"peers": 90}, {"peers": "90%"}, {"peers": float("nan")}])

@@ -122,7 +122,7 @@ def test_a_terminal_gets_a_bar_and_a_log_plain_lines():
 def test_a_wheel_holds_one_name_and_every_module(tmp_path):
     source = tmp_path / "source"
     source.mkdir()
-    folders = ["harness", "launchers", "backends", "results"]
+    folders = ["harness", "launchers", "backends", "results", "core"]
     subprocess.run(["cp", "-r", *folders, "pyproject.toml", "README.md", source], cwd=CHECKOUT, check=True)
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-deps", "--no-index", "--no-build-isolation"]
     subprocess.run([*pip, "--target", "site", source], check=True)

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from collbench.core.ops import MATMUL_OPS, OPS, PLAIN_OPS
+from collbench.core.ops import OPS, PLAIN_OPS
+from collbench.workloads.matmul import MATMUL_OPS
 from support.commands import COLLBENCH, Launch, mpi_environment, stand_in, stored_info
 from support.simulated_ascend import ASCEND, need_mc2
 

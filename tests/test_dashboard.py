@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from collbench.results.ceilings import ceiling_gb_per_s
+from collbench.core.ops import OPS
 from support.commands import need
 from support.histories import noisy_times, rows_of, store
 from support.in_process import call, document
@@ -147,6 +147,6 @@ def test_a_run_with_no_figure_and_no_verdict_claims_neither(opened):
 
 
 def test_ceilings_are_those_of_eight_400_gbit_nics_on_a_node():
-    ceilings = [[round(ceiling_gb_per_s(op, 8 * n, n, 50)) for n in (2, 4, 8)] for op in ("all_reduce", "alltoall")]
+    ceilings = [[round(OPS[op].ceiling_gb_per_s(8 * n, n, 50)) for n in (2, 4, 8)] for op in ("all_reduce", "alltoall")]
     assert ceilings == [[750, 517, 450], [94, 65, 56]]
-    assert (ceiling_gb_per_s("all_reduce", 4, 4, 50), ceiling_gb_per_s("all_reduce", 8, 1, 50)) == (50, None)
+    assert (OPS["all_reduce"].ceiling_gb_per_s(4, 4, 50), OPS["all_reduce"].ceiling_gb_per_s(8, 1, 50)) == (50, None)

@@ -6,7 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from collbench.backends.dispatchers import DISPATCHERS
+from collbench.backends.catalog import DISPATCHERS
+from collbench.backends.discovery import LibraryProbe
 from collbench.backends.shape_rules import Situation
 from collbench.core.moe_shape import MoeShape
 from support import deepep_limits
@@ -35,7 +36,7 @@ def on_two_hosts(arguments, version, each=({}, {}), **env):
 def situation(version, nodes, fp8=False, cliques=(), **changes):
     shape = MoeShape(**{"tokens": 128, "hidden": 7168, "experts": 32, "topk": 8} | changes)
     classes = ["EPBuffer"] if version == "2.5.0" else ["Buffer", "ElasticBuffer"]
-    installed = {"versions": {"deep_ep": version}, "deep_ep_classes": classes}
+    installed = LibraryProbe(version=version, features=classes)
     return Situation(shape, fp8, "isolated", "nccl", list(nodes), installed, cliques=cliques)
 
 
@@ -173,6 +174,7 @@ def test_an_audit_fails_where_gpu_initiated_rdma_is_broken(version, env, reason)
         (({}, {}), None),
         (({"SIMULATED_DEEPEP_ERROR": NO_COMPILER},) * 2, "nvcc_path"),
         (({"EP_DISABLE_GIN": 1},) * 2, "EP_DISABLE_GIN is set"),
+        (({"SIMULATED_GIN": "no NIC"},) * 2, "no host has an RDMA NIC"),
         (({}, {"SIMULATED_DEEPEP": "2.5.0"}), "deep_ep differs between hosts: 2.1.0, 2.5.0"),
     ],
 )

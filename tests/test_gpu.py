@@ -19,7 +19,7 @@ import pytest
 
 from collbench.core.ops import PLAIN_OPS
 from collbench.runtime.mps import MpsDaemon
-from collbench.core.cases import MOE_STEPS
+from collbench.workloads.moe import STEPS as MOE_STEPS
 from support.commands import CHECKOUT, Launch, collbench, plain_ranks, the_run
 from support.mps import mps_control
 from support.simulated_peers import simulated_peers

@@ -11,11 +11,12 @@ import pynvml
 import pytest
 
 from collbench.backends.devices.nvml import gpu_facts
-from collbench.cli.doctor import HostChecks
 from collbench.hosts import gpu_readings, system
 from collbench.hosts.inspection import inspect_host
 from collbench.hosts.nccl_settings import hca_allows
+from collbench.runtime.probe import record_host_reports
 from support.recorded_nvml import install_nvml
+from support.records import info
 from support.servers import Server, gpu_server, npu_table
 
 ACS = "\tCapabilities: [100 v1] Access Control Services\n\tACSCap:\tSrcValid+\n\tACSCtl:\tSrcValid{0} ReqRedir{0}"
@@ -45,9 +46,9 @@ def inspect(monkeypatch):
 @pytest.fixture
 def under_srun(monkeypatch):
     def report(server, tasks):
-        run = SimpleNamespace(info=SimpleNamespace(hosts={}))
-        HostChecks().hear_hosts(run, {"node": server.probe(monkeypatch, tasks)[::-1]})
-        return run.info.hosts["node"].report
+        run = info()
+        record_host_reports(run, [("node", probe) for probe in server.probes(monkeypatch.setattr, tasks)][::-1])
+        return run.hosts["node"].report
 
     return report
 

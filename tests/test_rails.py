@@ -5,12 +5,13 @@ import shutil
 import pytest
 
 from collbench.audit import own_nics
+from collbench.audit.acceptance import AuditBenchmark
 from collbench.audit.references import References, link_rate_of_nics
 from collbench.audit.verdict import judge
 from collbench.backends.catalog import BACKENDS
-from collbench.cli import audit as audit_command
-from collbench.core.records import Host, RankInfo
+from collbench.core.records import HostInfo, RankInfo
 from collbench.hosts.near_nics import near_nics
+from collbench.plans.benchmark import Allocation
 from collbench.results.journal import Run
 from support import machines
 from support.machines import DPU, add_beside, add_virtual_function, bond, function_of, switched, virtual_machine
@@ -139,7 +140,7 @@ def test_ports_that_only_the_kernel_bonds_keep_their_own_rates(tmp_path, monkeyp
 
 
 def test_one_tcp_connection_is_held_to_one_link_of_a_bond(tmp_path, monkeypatch):
-    host = Host(
+    host = HostInfo(
         versions={}, environment={}, rdma_nics=[], report=machines.bonded(tmp_path).inspect(monkeypatch.setattr)
     )
     assert (
@@ -309,20 +310,12 @@ def test_what_the_rails_leave_out_is_said(tmp_path, monkeypatch):
     ]
 
 
-def test_the_command_holds_rail_rounds_to_what_the_ranks_probed(tmp_path, monkeypatch):
+def test_the_audit_holds_rail_rounds_to_what_the_ranks_probed(tmp_path, monkeypatch):
     cluster = ServerCluster([switched(tmp_path, 2, 1, 2, 200)] * 2, monkeypatch)
-    monkeypatch.setattr(audit_command, "near_nics", lambda: near_nics(tmp_path))
-    monkeypatch.setattr(audit_command.HostChecks, "probe", lambda _: {})
-    mission = audit_command.Acceptance(audit_command.command.make_context("audit", ["--setup-timeout", "30"]).params)
-    probes = []
-    for rank in (3, 1, 0, 2):
-        for name, value in {"RANK": rank, "WORLD_SIZE": 4, "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": 1}.items():
-            monkeypatch.setenv(name, str(value))
-        probes.append(mission.probe())
-    mission.settle(4, BACKENDS["nccl"], probes)
-    run = Run(tmp_path, cluster.info, [])
-    rounds = mission.planner(run, pytest.fail)
+    probed = dict.fromkeys((3, 1, 0, 2), near_nics(tmp_path))
+    benchmark, run = AuditBenchmark(References()), Run(tmp_path, cluster.info, [])
+    rounds = benchmark.plan(Allocation(run.info, BACKENDS["nccl"], {}, probed, pytest.fail)).rounds
     inside, pairs = next(rounds), rounds.send([])
     assert (inside.setting_of(3), pairs.setting_of(3)["NCCL_IB_HCA"]) == ({}, "=mlx5_2:1,mlx5_3:1")
-    mission.conclude(run)
+    benchmark.report(run)
     assert run.info.verdict.link_gb_per_s == 50

@@ -7,16 +7,16 @@ import types
 import pynvml
 import pytest
 
-from collbench.backends.comm import Setup
 from collbench.backends.devices import kernels, nvml
 from collbench.backends.errors import cause
 from collbench.backends.nccl import adapter as nccl
 from collbench.backends.nccl import conf as nccl_conf
 from collbench.backends.nccl import log as nccl_log
 from collbench.backends.nccl import settings as nccl_settings
+from collbench.backends.nccl.advice import warnings_for
+from collbench.backends.setup import Setup
 from collbench.core.errors import Unsupported
-from collbench.core.records import Host
-from collbench.runtime.advice import warnings_for
+from collbench.core.records import HostInfo
 from support.recorded_nvml import RECORDED, install_nvml
 from support.records import info, row
 
@@ -24,7 +24,7 @@ from support.records import info, row
 def connections(text):
     found = nccl_log.Connections()
     found.read(text)
-    return {"nic": found.nic, **found.fields()}
+    return {"nic": found.nic, "transports": found.transport_names, "gpudirect_rdma": found.gpudirect_rdma}
 
 
 def test_transports():
@@ -64,7 +64,7 @@ def test_the_last_warning_is_the_one_that_tells_most(tmp_path):
     def after(text):
         with (tmp_path / nccl_log.LOG_FILE).open("a") as file:
             file.write(text + "\n")
-        return tuple(nccl_log.trouble(tmp_path).values())
+        return nccl_log.log_state(tmp_path)
 
     started = (RECORDED / "nccl_info_p2p_2.30.7.log").read_text()
     assert "NCCL WARN" in started
@@ -102,7 +102,7 @@ def test_nccls_files_are_those_that_its_version_reads(tmp_path, monkeypatch, ver
 
 def test_tuning():
     calls = (RECORDED / "nccl_info_p2p_2.30.7.log").read_text().split("opCount")[1:]
-    assert [tuple(nccl_log.tuning(call).values()) for call in calls] == [
+    assert [nccl_log.tuning(call) for call in calls] == [
         ("RING", "LL", 1),
         ("RING", "LL", 8),
         ("RING", "LL", 64),
@@ -110,10 +110,10 @@ def test_tuning():
         ("RING", "LL", 64),
         ("RING", "LL", 64),
         ("RING", "SIMPLE", 32),
-        (),
+        (None, None, None),
     ]
     older = nccl_log.tuning("NCCL INFO 1024 Bytes -> Algo 0 proto 1 time 12.5")
-    assert older == {"algorithm": "TREE", "protocol": "LL128", "channels": None}
+    assert older._asdict() == {"algorithm": "TREE", "protocol": "LL128", "channels": None}
 
 
 def test_grids_in_a_trace_follow_max_ctas():
@@ -214,6 +214,6 @@ def test_graphs_are_allowed_wherever_one_is_captured(tmp_path, mode, version, mi
     ],
 )
 def test_a_slow_path_is_said_aloud(nics, transport, direct, words):
-    run = info(hosts={"a": Host(versions={}, environment={}, rdma_nics=nics)})
+    run = info(hosts={"a": HostInfo(versions={}, environment={}, rdma_nics=nics)})
     said = list(warnings_for(row(ranks=[], transports=[transport], gpudirect_rdma=direct), run))
     assert [words in each for each in said] == ([True] if words else [])

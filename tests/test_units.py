@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from collbench.core.errors import UsageError
 from collbench.core.naming import name_ranks, spans
-from collbench.core.ops import OPS, bytes_by_distance, bytes_by_position
+from collbench.core.ops import OPS, bytes_by_distance, bytes_by_group_rank
 from collbench.core.privacy import redact, storable
 from collbench.core.units import format_size, parse_rate, parse_size
 
@@ -71,14 +71,14 @@ def test_bus_factors_are_those_of_nccl_tests():
 
 @given(st.integers(2, 64), st.integers(1, 2**36), st.floats(0, 1))
 def test_uneven_shares_fill_the_array_and_none_is_empty(ranks, grains, skew):
-    shares = bytes_by_position(16 * ranks * grains, ranks, skew)
+    shares = bytes_by_group_rank(16 * ranks * grains, ranks, skew)
     assert (sum(shares), len(shares)) == (16 * ranks * grains, ranks)
     assert all(share > 0 and share % 16 == 0 for share in shares)
 
 
-def test_uneven_shares_grow_with_the_position():
-    assert bytes_by_position(16 * 63, 3, 1) == [16 * 11, 16 * 21, 16 * 31]
-    assert bytes_by_position(16 * 63, 3, 0) == [16 * 21] * 3
+def test_uneven_shares_grow_with_the_group_rank():
+    assert bytes_by_group_rank(16 * 63, 3, 1) == [16 * 11, 16 * 21, 16 * 31]
+    assert bytes_by_group_rank(16 * 63, 3, 0) == [16 * 21] * 3
 
 
 def test_a_share_is_rounded_down_to_16_bytes():

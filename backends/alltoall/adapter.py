@@ -16,7 +16,7 @@ class _Dispatched:
     received: list[int]
 
 
-class AllToAll(TokenDispatcher):
+class AllToAllDispatcher(TokenDispatcher):
     main_kernels = "(?i)^nccl(?!.*AllReduce)"  # which only aligns the ranks
 
     def dispatch(self) -> _Dispatched:

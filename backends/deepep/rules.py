@@ -28,7 +28,7 @@ def v2_rules(at: Situation) -> Iterator[str]:
     yield from at_most("the experts on a rank", at.local_experts, 256)
     yield from at_most("the ranks of a group", at.ranks, 1024)
     yield from at_most("the SM count", shape.sms or 0, 160)
-    if "EPBuffer" in at.installed["deep_ep_classes"]:
+    if "EPBuffer" in at.installed.features:
         yield from multiple("the SM count", shape.sms or 0, 2)  # it would round up in silence
         yield from at_most("--qps", shape.qps or 0, 1024)
     if domain := v2_relay_domain(at):
@@ -106,9 +106,9 @@ def _v1_between_nodes(at: Situation) -> Iterator[str]:
 
 
 def _is_2_or_later(at: Situation) -> bool:
-    return not at.installed["versions"]["deep_ep"].startswith("1.")
+    return not str(at.installed.version).startswith("1.")
 
 
 def _runs(places: Sequence[str | None]) -> list[int]:
-    """How many ranks in a row share a place. Ranks that are not yet seated count as one run."""
+    """How many ranks in a row share a place. Ranks whose place is not known count as one run."""
     return [len(places)] if None in places else [len(list(ranks)) for _, ranks in groupby(places)]

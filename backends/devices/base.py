@@ -44,7 +44,7 @@ class Device(ABC):
 
     @abstractmethod
     def beside(self, calls: Sequence[Call]) -> Callable[[], list[Event]]:
-        """Starts the calls beside the work that follows. The result gives the marks before, between and after."""
+        """Starts the calls beside the work that follows. The result gives the events before, between and after."""
 
     def record_between(self, calls: Sequence[Call]) -> list[Event]:
         events = [self.record_event()]
@@ -57,7 +57,7 @@ class Device(ABC):
 class Accelerator(Device):
     """A device that works through a queue, behind the host."""
 
-    has_gate = True  # whether `hold` works here
+    has_gate = True  # whether `delay` works here
 
     @abstractmethod
     def delay(self, seconds: float) -> None:
@@ -74,8 +74,8 @@ class Accelerator(Device):
     def profile(self, calls: Sequence[Call]) -> list[Kernel]:
         """The kernels that the calls launch, in order; none where they cannot be read."""
 
-    def agree_on_counting(self, largest: Callable[[Sequence[int]], list[int]]) -> None:
-        """Called on every rank of a new group, before `count_sms`. `largest` gives maxima over the group."""
+    def agree_on_counting(self, all_reduce_max: Callable[[Sequence[int]], list[int]]) -> None:
+        """Called on every rank of a new group, before `count_sms`."""
 
     @abstractmethod
     def count_sms(self, call: Call, blocks_host: bool) -> int | None:

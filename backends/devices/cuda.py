@@ -33,10 +33,10 @@ class Cuda(StreamDevice):
     def capture(self, calls: Sequence[Call]) -> Call:
         return self._replay_of(torch.cuda.CUDAGraph(), calls)
 
-    def agree_on_counting(self, largest: Callable[[Sequence[int]], list[int]]) -> None:
+    def agree_on_counting(self, all_reduce_max: Callable[[Sequence[int]], list[int]]) -> None:
         # The profiler runs the call, and would wait for ever for a rank that only captures it.
         self.reads_graphs = self.reads_graphs and self._blocks_by_capture(lambda: self.delay(0)) is not None
-        self._group_reads_graphs = not largest([int(not self.reads_graphs)])[0]
+        self._group_reads_graphs = not all_reduce_max([int(not self.reads_graphs)])[0]
 
     def count_sms(self, call: Call, blocks_host: bool) -> int | None:
         if blocks_host or not self._group_reads_graphs:

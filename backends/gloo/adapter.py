@@ -1,10 +1,11 @@
-"""gloo, on host memory."""
+"""gloo's calls, through torch."""
 
 import os
 from contextlib import suppress
 
-from collbench.backends.comm import Comm, Library, Membership, Setup
+from collbench.backends.comm import Comm, Library, Membership
 from collbench.backends.devices.cpu import Cpu
+from collbench.backends.setup import Setup
 from collbench.backends.torch_comm import TorchComm
 
 

@@ -9,9 +9,10 @@ import torch.distributed as dist
 import torch_npu
 from torch import Tensor
 
-from collbench.backends.comm import Comm, Library, Membership, Product, Setup, Support
+from collbench.backends.comm import Comm, Library, Membership, Product, Support
 from collbench.backends.devices.npu import Npu
-from collbench.backends.hccl import limits as ascend_limits
+from collbench.backends.hccl import limits
+from collbench.backends.setup import Setup
 from collbench.backends.torch_comm import REDOPS, TorchComm
 from collbench.core.cases import Case
 from collbench.core.ops import OPS
@@ -68,14 +69,14 @@ class HcclComm(TorchComm):
     def _has_uneven(self) -> bool:
         """torch-npu documents its uneven ops for one A2 host alone."""
         offered = hasattr(torch_npu.distributed, "all_gather_into_tensor_uneven")
-        return self._hosts == 1 and offered and ascend_limits.chip_family(self.device.facts.model) == ascend_limits.A2
+        return self._hosts == 1 and offered and limits.chip_family(self.device.facts.model) == limits.A2
 
     def support(self, case: Case) -> Support:
         if case.op == "gather":
             if getattr(torch_npu.npu, "are_compatible_impl_enabled", bool)():
                 return Support(emulated="sends and receives")
             return Support(emulated="a broadcast of the shapes and an all_gather", blocks_host=True)
-        if OPS[case.op].uneven_shares and not self._has_uneven:
+        if OPS[case.collective].uneven_shares and not self._has_uneven:
             return super().support(case)
         return Support(emulated="a sum and a division" if case.redop == "avg" else None)
 
@@ -92,8 +93,8 @@ class HcclComm(TorchComm):
             super().reduce_scatterv(source, target, counts, redop)
 
     def fused(self, case: Case) -> Product | str:
-        name = ascend_limits.FUSED_OPERATORS[case.op]
-        if skip_reason := ascend_limits.fused_skip_reason(case, self.device.facts.model, self.size, self._hosts):
+        name = limits.FUSED_OPERATORS[case.op]
+        if skip_reason := limits.fused_skip_reason(case, self.device.facts.model, self.size, self._hosts):
             return skip_reason
         if not hasattr(torch_npu, name):
             return f"torch_npu {torch_npu.__version__} has no {name}"

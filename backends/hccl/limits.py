@@ -98,7 +98,7 @@ def chip_family(model: str) -> str | None:
 
 
 def fused_skip_reason(case: Case, model: str, ranks: int, hosts: int) -> str | None:
-    operator, family, k = FUSED_OPERATORS[case.op], chip_family(model), (case.shape or {})["k"]
+    operator, family, k = FUSED_OPERATORS[case.op], chip_family(model), case.number("k")
     sharded = case.op != "matmul_all_reduce"
     if family is None or (family == A3 and not sharded):
         return f"torch-npu does not offer {operator} on {model}"

@@ -10,9 +10,10 @@ import mpi4py
 import torch
 from torch import Tensor
 
-from collbench.backends.comm import Comm, Library, Membership, Setup, Support
+from collbench.backends.comm import Comm, Library, Membership, Support
 from collbench.backends.devices.base import Call, Device
 from collbench.backends.devices.cpu import Cpu
+from collbench.backends.setup import Setup
 from collbench.core.cases import Case
 from collbench.core.errors import UsageError
 from collbench.core.ops import DTYPE_BYTES, OPS
@@ -130,7 +131,7 @@ class MpiComm(Comm):
         assert case.dtype
         if case.size_bytes // DTYPE_BYTES[case.dtype] >= 2**31 and MPI.Get_version() < _FIRST_WITH_LARGE_COUNTS:
             return Support(skip_reason=f"{_library_name()} counts in 32 bits, so it takes fewer than 2^31 elements")
-        if OPS[case.op].reduces and not _NUMBERS.get(getattr(torch, case.dtype)):
+        if OPS[case.collective].reduces and not _NUMBERS.get(getattr(torch, case.dtype)):
             return Support(skip_reason=f"{_library_name()} cannot reduce {case.dtype}")
         return Support()
 

@@ -2,25 +2,26 @@
 
 import ctypes
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from collbench.backends.catalog import NCCL_SCOPED_SETTINGS
-from collbench.backends.comm import Comm, Library, Membership, Setup, Support
+from collbench.backends.comm import Comm, Library, Membership, Support
 from collbench.backends.devices.base import Device
 from collbench.backends.devices.cuda import Cuda
 from collbench.backends.errors import cause
-from collbench.backends.nccl import log as nccl_log
-from collbench.backends.nccl.conf import Version
-from collbench.backends.nccl.settings import mps_settings, needs_mixing_for_graphs, settings
+from collbench.backends.nccl.conf import Version, with_conf_files
+from collbench.backends.nccl.log import LOG_FILE, Connections, Log, tuning
+from collbench.backends.nccl.settings import SCOPED_SETTINGS, mps_settings, needs_mixing_for_graphs, settings
+from collbench.backends.setup import Setup
 from collbench.backends.torch_comm import REDOPS, TorchComm
 from collbench.core.cases import Case
 from collbench.core.errors import Unsupported
 from collbench.core.ops import OPS
+from collbench.core.records import Measurement
 
 
 def loaded_version() -> Version | None:
@@ -48,16 +49,19 @@ class Nccl(Library):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        self.nccl_version = version = loaded_version()
+        self._version = version = loaded_version()
         os.environ.update(mps_settings(setup))
         self.device = gpu = Cuda(setup.device_index)
         os.environ.update(settings(setup, version, gpu.sms))
         if os.environ["NCCL_GRAPH_MIXING_SUPPORT"] == "0" and needs_mixing_for_graphs(version):
             gpu.reads_graphs = False
-        self._log = nccl_log.Log(setup.scratch / nccl_log.LOG_FILE, keep=setup.debug)
+        self._log = Log(setup.scratch / LOG_FILE, keep=setup.debug)
+
+    def settings_in_force(self, environment: Mapping[str, str]) -> dict[str, str]:
+        return with_conf_files(environment, self._version)
 
     def versions(self) -> dict[str, str | None]:
-        return {**super().versions(), "nccl": self.nccl_version and ".".join(map(str, self.nccl_version))}
+        return {**super().versions(), "nccl": self._version and ".".join(map(str, self._version))}
 
     def join(self, membership: Membership) -> Comm:
         if self.setup.debug:
@@ -69,24 +73,25 @@ class Nccl(Library):
 
 
 class NcclComm(TorchComm):
-    def __init__(self, membership: Membership, device: Device, log: nccl_log.Log, setting: dict[str, str]) -> None:
+    def __init__(self, membership: Membership, device: Device, log: Log, setting: dict[str, str]) -> None:
         super().__init__(membership, device, "nccl", device_id=device.torch_device)
         self._log, self._setting = log, setting
-        self._connections = nccl_log.Connections(log.nic_names)
+        self._connections = Connections(log.nic_names)
 
     @contextmanager
-    def observed(self) -> Iterator[dict[str, Any]]:
-        fields: dict[str, Any] = {}
+    def observed(self, row: Measurement) -> Iterator[None]:
         self._connections.read(self._log.news())
-        yield fields
+        yield
         news = self._log.news()
         self._connections.read(news)
-        fields |= self._connections.fields() | nccl_log.tuning(news) | {"nic": self._connections.nic}
-        for name, field in NCCL_SCOPED_SETTINGS.items():
-            asked, ran = self._setting.get(name, ""), (fields.get(field) or "").replace("_", "")
+        row.transports, row.gpudirect_rdma = self._connections.transport_names, self._connections.gpudirect_rdma
+        row.nics = [self._connections.nic]
+        row.algorithm, row.protocol, row.channels = tuning(news)
+        for name, ran in zip(SCOPED_SETTINGS, (row.algorithm, row.protocol), strict=True):
+            asked = self._setting.get(name, "")
             # Older releases fall back to a ring in silence.
-            if asked.isalnum() and ran and ran != asked.upper():
-                fields["refusal"] = f"NCCL ran {fields[field]} in place of {name}={asked}"
+            if asked.isalnum() and ran and ran.replace("_", "") != asked.upper():
+                row.status, row.reason = "skipped", f"NCCL ran {ran} in place of {name}={asked}"
 
     def all_gatherv(self, source: torch.Tensor, target: torch.Tensor, counts: list[int]) -> None:
         # Given uneven shares, torch launches the broadcasts or the reduces as one group.
@@ -102,7 +107,7 @@ class NcclComm(TorchComm):
             dist.reduce_scatter(target, list(source.split(counts)), REDOPS[redop])
 
     def support(self, case: Case) -> Support:
-        even = OPS[case.op].uneven_shares and len(set(case.share_bytes(self.size))) == 1
+        even = OPS[case.collective].uneven_shares and len(set(case.share_bytes(self.size))) == 1
         return Support() if even else super().support(case)
 
     def special_memory(self, size_bytes: int) -> torch.Tensor | None:

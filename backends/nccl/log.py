@@ -4,8 +4,9 @@ import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
+from collbench.backends.base import LogState
 from collbench.backends.errors import cause
 
 LOG_FILE = "nccl.log"
@@ -77,20 +78,27 @@ class Connections:
         """Of the one rank whose log this is."""
         return ",".join(sorted(self.nics)) or None
 
-    def fields(self) -> dict[str, Any]:
-        return {
-            "transports": sorted(self.transports) or None,
-            "gpudirect_rdma": all(self.direct) if self.direct else None,
-        }
+    @property
+    def transport_names(self) -> list[str] | None:
+        return sorted(self.transports) or None
+
+    @property
+    def gpudirect_rdma(self) -> bool | None:
+        return all(self.direct) if self.direct else None
 
 
-def trouble(folder: Path) -> dict[str, Any]:
-    """The last `warning` about the newest communicator, and whether it is `broken`. Read from outside the worker."""
+class Tuning(NamedTuple):
+    algorithm: str | None = None
+    protocol: str | None = None
+    channels: int | None = None
+
+
+def log_state(folder: Path) -> LogState:
     try:
         with (folder / LOG_FILE).open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
             log = file.read().decode(errors="replace")
-    except FileNotFoundError:  # another library
+    except FileNotFoundError:  # NCCL has not started
         log = ""
     # What NCCL warned of while it started did not stop it.
     log = re.split("- Init (?:START|COMPLETE)", log)[-1]
@@ -100,18 +108,18 @@ def trouble(folder: Path) -> dict[str, Any]:
         key=lambda text: (bool(_NAMES_PEER.search(text)), not text.startswith("[")),
         default=None,
     )
-    return {"warning": warning and cause(warning), "broken": bool(_FATAL.search(log))}
+    return LogState(warning and cause(warning), bool(_FATAL.search(log)))
 
 
-def tuning(log: str) -> dict[str, Any]:
+def tuning(log: str) -> Tuning:
     """Only a group's first rank logs this, and only for ops that are not made of sends and receives."""
     if match := _SYMMETRIC.search(log):
-        return {"algorithm": match[1], "protocol": None, "channels": int(match[2])}
+        return Tuning(match[1], None, int(match[2]))
     if not (match := _TUNING.search(log)):
-        return {}
+        return Tuning()
     algorithm, protocol, low, high = match.groups()
-    return {
-        "algorithm": _ALGORITHMS.get(int(algorithm)) if algorithm.isdigit() else algorithm,
-        "protocol": _PROTOCOLS.get(int(protocol)) if protocol.isdigit() else protocol,
-        "channels": int(high) - int(low) + 1 if low else None,
-    }
+    return Tuning(
+        _ALGORITHMS.get(int(algorithm)) if algorithm.isdigit() else algorithm,
+        _PROTOCOLS.get(int(protocol)) if protocol.isdigit() else protocol,
+        int(high) - int(low) + 1 if low else None,
+    )

@@ -2,11 +2,17 @@
 
 import os
 
-from collbench.backends.catalog import NCCL_FUNCTIONS, NCCL_SCOPED_SETTINGS
-from collbench.backends.comm import Setup
 from collbench.backends.nccl.conf import Version, with_conf_files
 from collbench.backends.nccl.log import LOG_FILE
+from collbench.backends.setup import Setup
 from collbench.core.errors import Unsupported
+
+# The settings that NCCL can confine to one of its functions, and the function that each collective calls.
+SCOPED_SETTINGS = ("NCCL_ALGO", "NCCL_PROTO")
+FUNCTIONS = {
+    **{op: op.replace("_", "") for op in ("all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce")},
+    "barrier": "allreduce",
+}
 
 _FIRST_WITH_RANKS_SHARING_A_GPU = (2, 30, 0)
 _FIRST_WITH_SCOPED_SETTINGS = (2, 24, 0)
@@ -67,9 +73,9 @@ def settings(setup: Setup, version: Version | None, device_sms: int) -> dict[str
         if under_mps:
             chosen |= _share_of_sms(setup, version, device_sms)
     chosen |= setup.environment
-    if version and version >= _FIRST_WITH_SCOPED_SETTINGS and setup.op in NCCL_FUNCTIONS:
-        for name in NCCL_SCOPED_SETTINGS.keys() & setup.environment.keys():
-            chosen[name] = f"{NCCL_FUNCTIONS[setup.op]}:{chosen[name]}"
+    if version and version >= _FIRST_WITH_SCOPED_SETTINGS and setup.collective in FUNCTIONS:
+        for name in setup.environment.keys() & SCOPED_SETTINGS:
+            chosen[name] = f"{FUNCTIONS[setup.collective]}:{chosen[name]}"
     return chosen
 
 

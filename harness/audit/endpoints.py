@@ -4,10 +4,11 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
-from collbench.audit.evidence import GPU_PAIRS, Family, Trial, families
+from collbench.audit.evidence import Family, Trial, families
 from collbench.audit.groups import Families, slow_inside
 from collbench.audit.pairs import Endpoint, PairAnalysis
 from collbench.audit.references import Thresholds
+from collbench.audit.stages import Stage, stage_of
 from collbench.core.findings import Finding
 from collbench.core.naming import host_list, spans
 from collbench.core.records import Measurement, RankInfo
@@ -44,13 +45,13 @@ def inside_nodes(
     found: Families, rows: Sequence[Measurement], rank_infos: Sequence[RankInfo], thresholds: Thresholds
 ) -> Iterator[Finding]:
     gpus: dict[str, list[str]] = defaultdict(list)
-    for trials in families((row for row in rows if row.stage == GPU_PAIRS), rank_infos).values():
+    for trials in families((row for row in rows if stage_of(row) is Stage.GPU_PAIRS), rank_infos).values():
         analysis = PairAnalysis(trials, lambda trial: (min(trial.row.ranks), max(trial.row.ranks)), thresholds)
         for rank, tried in analysis.faulty.items():
             if (share := statistics.fmean(map(analysis.share, tried))) < thresholds.confirmed:
                 rank_info = rank_infos[rank]
-                text = f"GPU {rank_info.local_rank} ({rank_info.device_uuid}) reaches {share:.0%} of other GPU pairs' bandwidth"
-                gpus[rank_info.host or ""].append(text)
+                gpu = f"GPU {rank_info.local_rank} ({rank_info.device_uuid})"
+                gpus[rank_info.host or ""].append(f"{gpu} reaches {share:.0%} of other GPU pairs' bandwidth")
     slow = slow_inside(found, rank_infos, thresholds, 2)
     for host in dict.fromkeys([*slow, *gpus]):
         evidence = gpus[host]
@@ -102,7 +103,7 @@ def unsettled(analyses: Mapping[Family, PairAnalysis[Endpoint]], crowded: bool) 
         host
         for analysis in analyses.values()
         for host, _ in analysis.undecided
-        | {port for port, tried in analysis.faulty.items() if not _is_certain(analysis, tried, crowded)}
+        | {end for end, tried in analysis.faulty.items() if not _is_certain(analysis, tried, crowded)}
     }
 
 

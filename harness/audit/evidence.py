@@ -1,18 +1,20 @@
 """Sorts measurements into families whose figures can be held against each other."""
 
+import re
 import statistics
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from collbench.audit.stages import is_on_rail
+from collbench.core.errors import UsageError
 from collbench.core.records import FAULTS, Measurement, RankInfo
+from collbench.workloads.catalog import workload_of
 
-# The stages whose rows are no figures of the network.
-SOAK, CROSS_RAIL, GPU_RDMA, GPU_PAIRS = "soak", "across rails", "GPU-initiated RDMA", "GPU pairs"
-DOMAINS, ALONE = "NVLink domains", "one pair alone"
 # Below this, a figure is mostly latency.
 SMALLEST_JUDGED_BYTES = 2**18
+_FAMILY_KEY = re.compile(r"(.*) on (.*), (\d{1,9}) x (\d{1,9}) ranks, (\d{1,20}) B", re.DOTALL)
 
 
 class Family(NamedTuple):
@@ -22,8 +24,16 @@ class Family(NamedTuple):
     ranks_per_node: int
     size_bytes: int
 
-    def __str__(self) -> str:
+    @property
+    def key(self) -> str:
+        """As a stored verdict's baseline has it."""
         return f"{self.op} on {self.backend}, {self.nodes} x {self.ranks_per_node} ranks, {self.size_bytes} B"
+
+    @classmethod
+    def from_key(cls, key: str) -> "Family":
+        if not (match := _FAMILY_KEY.fullmatch(key)):
+            raise UsageError(f"the stored verdict is damaged: {key!r} is no key of a baseline")
+        return cls(match[1], match[2], int(match[3]), int(match[4]), int(match[5]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +51,11 @@ def families(rows: Iterable[Measurement], rank_infos: Sequence[RankInfo]) -> dic
     for row in rows:
         # NCCL_TESTS_SPLIT blends its groups into one row, whose hosts are then no group's.
         blended = row.source != "collbench" and (row.concurrent_groups or 1) > 1
-        if row.hosts and row.status != "skipped" and not (row.suspects or row.shared_device or blended or row.is_moe):
+        if (
+            row.hosts
+            and row.status != "skipped"
+            and not (row.suspects or row.shared_device or blended or workload_of(row).swept_over)
+        ):
             kind = (row.op, row.backend, len(row.hosts), len(row.ranks) // len(row.hosts))
             kinds[kind][row.round, row.group_index, row.hosts[0]].append(row)
     found = {}
@@ -72,4 +86,4 @@ def _trial(job: list[Measurement], size: int, rank_infos: Sequence[RankInfo]) ->
             return None
         row = max(judged, key=lambda row: row.busbw_gb_per_s or 0)
         rate = row.busbw_gb_per_s or 0
-    return Trial(rate, rank_infos[row.ranks[0]].local_rank if row.group == "rail" else None, row)
+    return Trial(rate, rank_infos[row.ranks[0]].local_rank if is_on_rail(row) else None, row)

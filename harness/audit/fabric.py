@@ -5,10 +5,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from collbench.audit.endpoints import against, rate
-from collbench.audit.evidence import CROSS_RAIL, GPU_RDMA, Family, Trial
+from collbench.audit.evidence import Family, Trial
 from collbench.audit.groups import Families, slow_groups
 from collbench.audit.pairs import Endpoint, PairAnalysis
 from collbench.audit.references import Thresholds
+from collbench.audit.stages import Stage, stage_of
 from collbench.core.findings import Finding
 from collbench.core.naming import counted, host_list, some
 from collbench.core.records import FAULTS, Measurement, RankInfo
@@ -33,7 +34,8 @@ def links_and_switches(
     for analysis in analyses.values():
         slow |= {(a[0], b[0]): (analysis, tried[0]) for (a, b), tried in analysis.slow_links().items()}
         failed |= {(a[0], b[0]): trial for (a, b), trial in analysis.failed_pairs().items()}
-    levels = next((analysis.levels for family, analysis in analyses.items() if family[::3] == ("all_reduce", 1)), {})
+    on_rails = (each for family, each in analyses.items() if family.op == "all_reduce" and family.ranks_per_node == 1)
+    levels = next((analysis.levels for analysis in on_rails), {})
     culprits = [{*pair} for pair in [*slow, *failed]] if len(slow | failed) <= _MOST_LINKS else []
     groups = [
         each
@@ -78,19 +80,27 @@ def nvlink_domains(found: Families, blamed: set[str], thresholds: Thresholds) ->
 
 def blames_its_suspects(row: Measurement, rank_infos: Sequence[RankInfo]) -> bool:
     """Where IBGDA cannot start, NVSHMEM ends the worker. So the first to end in that stage may be on a good node."""
-    return any(row.stage != GPU_RDMA or rank_infos[rank].problem for rank in row.suspects or ())
+    return any(stage_of(row) is not Stage.GPU_RDMA or rank_infos[rank].problem for rank in row.suspects or ())
 
 
 def special_paths(rows: Sequence[Measurement], rank_infos: Sequence[RankInfo]) -> Iterator[Finding]:
     """The stages that ask only whether a path works."""
     for stage, what, advice in (
-        (CROSS_RAIL, "rails cannot reach each other", "Check the routes and the spine between the rails' switches"),
-        (GPU_RDMA, "a DeepEP dispatch between nodes fails", "Check IBGDA or GIN: the driver's options, and gdrcopy"),
+        (
+            Stage.ACROSS_RAILS,
+            "rails cannot reach each other",
+            "Check the routes and the spine between the rails' switches",
+        ),
+        (
+            Stage.GPU_RDMA,
+            "a DeepEP dispatch between nodes fails",
+            "Check IBGDA or GIN: the driver's options, and gdrcopy",
+        ),
     ):
         bad = [
             row
             for row in rows
-            if row.stage == stage and row.status in FAULTS and not blames_its_suspects(row, rank_infos)
+            if stage_of(row) is stage and row.status in FAULTS and not blames_its_suspects(row, rank_infos)
         ]
         if bad:
             hosts = sorted({host for row in bad for host in row.hosts})

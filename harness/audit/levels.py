@@ -4,11 +4,13 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from collbench.audit.endpoints import rate
-from collbench.audit.evidence import ALONE, Family, Trial, top_level
+from collbench.audit.evidence import Family, Trial, top_level
 from collbench.audit.fabric import CHECK_SWITCHES, PairAnalyses
 from collbench.audit.groups import Families
 from collbench.audit.pairs import Endpoint, PairAnalysis
 from collbench.audit.references import References, Thresholds, ranks_per_nic
+from collbench.audit.stages import Stage, stage_of
+from collbench.backends.catalog import BACKENDS
 from collbench.core.findings import Finding
 from collbench.core.naming import spans
 from collbench.core.records import RankInfo
@@ -32,6 +34,7 @@ class ReferenceCheck:
     threshold: float
     between_nodes: bool
     rail: int | None = None
+    is_of_baseline: bool = False
 
     @property
     def is_short(self) -> bool:
@@ -51,8 +54,12 @@ def family_levels(found: Families, rank_infos: Sequence[RankInfo], thresholds: T
         for family, trials in found.items()
         if (level := top_level((trial.rate for trial in trials), thresholds.peers))
         and (family.nodes > 1 or trials[0].row.source != "collbench" or rank_infos[trials[0].row.ranks[0]].device_uuid)
-        and (family.nodes == 1 or family.ranks_per_node == 1 or family.backend != "gloo")
+        and (family.nodes == 1 or family.ranks_per_node == 1 or _spreads_over_nics(family.backend))
     }
+
+
+def _spreads_over_nics(backend: str) -> bool:
+    return backend not in BACKENDS or BACKENDS[backend].spreads_over_nics
 
 
 def reference_checks(
@@ -62,9 +69,9 @@ def reference_checks(
     levels = family_levels(found, rank_infos, limits)
     for family, level in levels.items():
         what = f"{family.op} on {family.nodes} x {family.ranks_per_node} ranks"
-        if usual := references.baseline.get(str(family)):
+        if usual := references.baseline.get(family):
             threshold = limits.baseline if family.op != "alltoall" else limits.baseline * limits.fabric
-            yield ReferenceCheck(what, level, "the baseline", usual, threshold, family.nodes > 1)
+            yield ReferenceCheck(what, level, "the baseline", usual, threshold, family.nodes > 1, is_of_baseline=True)
         if limits.node_gb_per_s and (family.op, family.nodes) == ("all_reduce", 1):
             yield ReferenceCheck(what, level, "the site's floor", limits.node_gb_per_s, 1, False)
     link = references.link_gb_per_s
@@ -119,7 +126,7 @@ def evenly_short(
 
 def _crowding(analysis: PairAnalysis[Endpoint], thresholds: Thresholds) -> str | None:
     for trial in analysis.trials:
-        if trial.row.stage == ALONE and analysis.levels[trial.rail] < thresholds.fabric * trial.rate:
+        if stage_of(trial.row) is Stage.PAIR_ALONE and analysis.levels[trial.rail] < thresholds.fabric * trial.rate:
             return f"Pairs together reach {rate(analysis.levels[trial.rail])}, but one alone {rate(trial.rate)}"
     return None
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 
-from collbench.backends.catalog import Nic
+from collbench.audit.stages import is_on_rail
+from collbench.backends.base import Nic
 from collbench.core.findings import Finding
 from collbench.core.grouping import grouped
 from collbench.core.naming import host_list, some, spans
@@ -30,7 +31,7 @@ def assign_nics(
     probes: Mapping[int, Mapping[str, GpuNics]],
     hold_to: Callable[[list[Nic]], dict[str, str]],
 ) -> OwnNics:
-    """Notes each rank's NICs in its seat. A rank whose GPU its probe did not see stays free, and on its rail."""
+    """Notes each rank's NICs in its RankInfo. A rank whose GPU its probe did not see stays free, and on its rail."""
     gpus = {
         rank_info.rank: gpu
         for rank_info in rank_infos
@@ -110,7 +111,7 @@ def _lacking(rank_infos: list[RankInfo], on_no_rail: set[int]) -> Iterator[Findi
 
 
 def _names(text: str | None) -> set[str]:
-    """From a seat's "mlx5_0:1,mlx5_1:1", or a row's "mlx5_0,mlx5_1". libfabric may add "-rdm" to a name."""
+    """From a rank's "mlx5_0:1,mlx5_1:1", or a row's "mlx5_0,mlx5_1". libfabric may add "-rdm" to a name."""
     return {name.partition(":")[0].removesuffix("-rdm") for name in (text or "").split(",")}
 
 
@@ -131,7 +132,7 @@ def _uses(run: Run) -> Iterator[tuple[RankInfo, str | None]]:
     """What each held rank went through, in each rail row."""
     held = {rank_info.rank: rank_info for rank_info in _held(run.info)}
     for row in run.measurements:
-        if row.group == "rail" and row.status == "ok":
+        if is_on_rail(row) and row.status == "ok":
             for rank, used in zip(row.ranks, row.nics or [None] * len(row.ranks), strict=False):
                 if rank in held:
                     yield held[rank], used
@@ -145,12 +146,13 @@ def doubts(run: Run) -> Iterator[str]:
     if stray := next(((rank_info, used) for rank_info, used in _uses(run) if used_other_nics(rank_info, used)), None):
         rank_info, used = stray
         yield (
-            f"rails on {host_list(strayed_hosts(run))} did not keep to their own NICs: local rank {rank_info.local_rank} of "
-            f"{rank_info.host} was given {rank_info.nic} and used {used}. Check NCCL_NET and the network plugin"
+            f"rails on {host_list(strayed_hosts(run))} did not keep to their own NICs: "
+            f"local rank {rank_info.local_rank} of {rank_info.host} was given {rank_info.nic} and used {used}. "
+            "Check NCCL_NET and the network plugin"
         )
-    seated = Counter(rank_info.local_rank for rank_info in run.info.seats if not rank_info.problem)
+    present = Counter(rank_info.local_rank for rank_info in run.info.seats if not rank_info.problem)
     for rail, held in grouped(_held(run.info), lambda rank_info: rank_info.local_rank).items():
-        if 2 * len(held) < seated[rail]:
+        if 2 * len(held) < present[rail]:
             hosts = host_list(str(rank_info.host) for rank_info in held)
             yield f"local rank {rail} has a NIC of its own only on {hosts}: see ibstat on the other nodes"
 

@@ -7,6 +7,7 @@ from typing import Generic, TypeVar
 
 from collbench.audit.evidence import Trial, top_level
 from collbench.audit.references import Thresholds
+from collbench.audit.stages import is_on_rail
 
 End = TypeVar("End", bound=Hashable)
 Endpoint = tuple[str, int | None]  # a host, and a rail of it
@@ -34,7 +35,7 @@ class PairAnalysis(Generic[End]):
                 pair = ends(trial)
                 self.by_pair[pair].append(trial)
                 (self.doubted if self.is_slow(trial) else self.proven).update(pair)
-        if len({host for trial in trials if trial.row.group == "rail" for host in trial.row.hosts}) > _FEW_HOSTS:
+        if len({host for trial in trials if is_on_rail(trial.row) for host in trial.row.hosts}) > _FEW_HOSTS:
             self.proven -= self._barely_proven()
         # The pairs that were slow at least once, though both ends are good.
         self.odd_pairs: dict[tuple[End, End], list[Trial]] = {}

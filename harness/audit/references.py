@@ -8,8 +8,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from collbench.audit.evidence import Family
 from collbench.audit.own_nics import used_other_nics
+from collbench.audit.stages import is_on_rail
 from collbench.core.errors import UsageError
+from collbench.core.findings import NicReport
 from collbench.core.records import Measurement, RankInfo, RunInfo
 
 
@@ -51,14 +54,15 @@ class Thresholds:
 @dataclass(frozen=True)
 class References:
     link_gb_per_s: float | None = None  # of one rail
-    baseline: dict[str, float] = field(default_factory=dict)  # bus bandwidth, by family of rows
+    baseline: dict[Family, float] = field(default_factory=dict)  # bus bandwidth
     thresholds: Thresholds = Thresholds()
 
     @classmethod
     def stored_in(cls, info: RunInfo) -> "References":
         if not (stored := info.verdict):
             return cls()
-        return cls(stored.link_gb_per_s, stored.baseline, Thresholds.of(stored.thresholds, "the stored verdict"))
+        baseline = {Family.from_key(key): level for key, level in stored.baseline.items()}
+        return cls(stored.link_gb_per_s, baseline, Thresholds.of(stored.thresholds, "the stored verdict"))
 
 
 def link_rate_of_nics(info: RunInfo) -> float | None:
@@ -84,7 +88,7 @@ def ranks_per_nic(rows: Iterable[Measurement], rank_infos: Sequence[RankInfo]) -
     for row in rows:
         for rank, host, used in zip(row.ranks, row.hosts, row.nics or (), strict=False):
             # A GPU's own NICs are shared with no other, whatever number a plugin gives them.
-            held = row.group == "rail" and rank_infos[rank].nic and rank_infos[rank].device_uuid
+            held = is_on_rail(row) and rank_infos[rank].nic and rank_infos[rank].device_uuid
             if used and not (held and not used_other_nics(rank_infos[rank], used)):
                 users[host, used].add(rank)
     # Two ranks that both use two NICs have a NIC's worth each.
@@ -92,15 +96,15 @@ def ranks_per_nic(rows: Iterable[Measurement], rank_infos: Sequence[RankInfo]) -
     return max(shares, key=lambda count: shares[count], default=1)
 
 
-def _rate_of(rank_info: RankInfo, nics: list[dict[str, Any]]) -> float:
+def _rate_of(rank_info: RankInfo, nics: list[NicReport]) -> float:
     if not rank_info.nic:
         near = (nic for nic in nics if rank_info.device_uuid in nic["gpu_uuids"] or _is_npus(nic, rank_info))
-        return float(max((nic["rate_gb_per_s"] for nic in near), default=0))
-    own = sum(nic["rate_gb_per_s"] for nic in nics if f"{nic['name']}:{nic['port']}" in rank_info.nic.split(","))
+        return float(max((nic["rate_gb_per_s"] or 0 for nic in near), default=0))
+    own = sum(nic["rate_gb_per_s"] or 0 for nic in nics if f"{nic['name']}:{nic['port']}" in rank_info.nic.split(","))
     # On an interface, a pair is one TCP connection, which a bond keeps to one of its links.
-    links = (nic["rate_gb_per_s"] / nic.get("links", 1) for nic in nics if nic["interface"] == rank_info.nic)
+    links = ((nic["rate_gb_per_s"] or 0) / nic.get("links", 1) for nic in nics if nic["interface"] == rank_info.nic)
     return float(own or max(links, default=0))
 
 
-def _is_npus(nic: Mapping[str, Any], rank_info: RankInfo) -> bool:
+def _is_npus(nic: NicReport, rank_info: RankInfo) -> bool:
     return rank_info.local_rank is not None and nic.get("npu") == rank_info.local_rank

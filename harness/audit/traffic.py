@@ -1,20 +1,20 @@
 """What the audit sends."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
 
-from collbench.audit.evidence import GPU_RDMA
+from collbench.audit.evidence import Family
 from collbench.audit.references import References
-from collbench.backends.catalog import Backend
-from collbench.core.cases import MOE, Case
+from collbench.audit.stages import Stage
+from collbench.backends.base import Backend
+from collbench.core.cases import Case
 from collbench.core.errors import UsageError
 from collbench.core.grouping import grouped
 from collbench.core.moe_shape import MoeShape
 from collbench.core.ops import OPS
-from collbench.plans.moe import MoePlan
+from collbench.plans.benchmark import Allocation
+from collbench.plans.moe import MoeOptions, plan_moe
 from collbench.plans.rounds import Round
-from collbench.runtime.libraries import on_every_host
+from collbench.workloads.moe.cases import skipped_case
 
 _ACCELERATOR_BYTES = 2**29
 _CPU_BYTES = (2**21, 2**26)
@@ -22,13 +22,12 @@ _CPU_CALL_SECONDS = 0.02
 # In a large group, each rank's share of the array must still be large, within what memory holds.
 _RANKS_AT_FULL_SHARE = 32
 _MOST_GROWTH = 8
-DEEP_EP = ("deepep-v2", "deepep-v1")  # in the order of preference
 
 
 def call_bytes(backend: Backend, references: References) -> int:
     for family in references.baseline:  # so that the figures can be compared
-        if family.startswith(f"all_reduce on {backend.name}, 2 x 1 ranks"):
-            return int(family.split()[-2])
+        if family == Family("all_reduce", backend.name, 2, 1, family.size_bytes):
+            return family.size_bytes
     if not backend.on_cpu:
         return _ACCELERATOR_BYTES
     suited = 1 << int((references.link_gb_per_s or 0) * 1e9 * _CPU_CALL_SECONDS).bit_length()
@@ -45,28 +44,27 @@ def cases_for(groups: list[list[int]], size_bytes: int, *more_ops: str) -> list[
     return cases + [Case(op, "float32", size, in_place=False) for op, size in fitted if size]
 
 
-def dispatch_rounds(
-    library: str, probes: list[dict[str, Any]], hosts: Mapping[int, str | None], groups: list[list[int]]
-) -> list[Round]:
-    """DeepEP's low-latency kernels drive the NICs from the GPU. Where they cannot run, skipped rows say why."""
-    if library != "nccl":
+def dispatch_rounds(allocation: Allocation, groups: list[list[int]]) -> list[Round]:
+    """A low-latency dispatch drives the NICs from the GPU. Where none can run, skipped rows say why."""
+    if not allocation.backend.gpu_rdma_dispatchers:
         return []
-    installed = on_every_host(probes)
-    return [
-        replace(round_, stage=GPU_RDMA)
-        for alike in grouped(groups, len).values()
-        for round_ in _dispatch_on(alike, installed, hosts)
-    ]
+    alike = grouped(groups, len).values()
+    return [replace(round_, stage=Stage.GPU_RDMA.value) for each in alike for round_ in _dispatch_on(allocation, each)]
 
 
-def _dispatch_on(groups: list[list[int]], installed: dict[str, Any], hosts: Mapping[int, str | None]) -> list[Round]:
+def _dispatch_on(allocation: Allocation, groups: list[list[int]]) -> list[Round]:
     shape = MoeShape(tokens=128, hidden=7168, experts=8 * len(groups[0]), topk=8, kernel="low-latency")
     reasons = []
-    for name in DEEP_EP:
-        plan = MoePlan([shape], (name,), ("bfloat16",), None, "pipelined", "nccl", installed)
+    for name in allocation.backend.gpu_rdma_dispatchers:
         try:
-            return plan.rounds("nodes", groups, hosts, cliques={})  # the audit turns NVLink between nodes off
+            # The audit turns NVLink between nodes off.
+            options = MoeOptions(dispatchers=(name,))
+            rounds = plan_moe(allocation, "nodes", groups, [shape], options, "pipelined", uses_cliques=False)
         except UsageError as error:
             reasons.append(str(error).removeprefix(f"{name}: "))
-    skip_reason = Case(MOE, "bfloat16", 0, shape=shape.recorded(), skip_reason="; ".join(dict.fromkeys(reasons)))
-    return [Round("nodes", groups, [skip_reason])]
+            continue
+        if any(host.rdma_nics for host in allocation.info.hosts.values()):
+            return rounds
+        reasons = ["no host has an RDMA NIC"]  # so it would fail, and through no fault of the fabric's
+        break
+    return [Round("nodes", groups, [skipped_case(shape, "; ".join(dict.fromkeys(reasons)))])]

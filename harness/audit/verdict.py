@@ -4,10 +4,11 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 
 from collbench.audit import endpoints, fabric, levels, own_nics, soak
-from collbench.audit.evidence import CROSS_RAIL, DOMAINS, GPU_PAIRS, GPU_RDMA, SOAK, families
+from collbench.audit.evidence import Family, families
 from collbench.audit.groups import Families
 from collbench.audit.pairs import PairAnalysis, endpoints_of
 from collbench.audit.references import References, Thresholds
+from collbench.audit.stages import Stage, is_on_rail, stage_of
 from collbench.core.errors import UsageError
 from collbench.core.findings import Finding, Verdict
 from collbench.core.grouping import grouped
@@ -16,9 +17,8 @@ from collbench.core.records import FAULTS
 from collbench.results.journal import Run
 
 
-def baseline_of(run: Run) -> dict[str, float]:
-    found = levels.family_levels(_judged_families(run), run.info.seats, Thresholds())
-    return {str(family): level for family, level in found.items()}
+def baseline_of(run: Run) -> dict[Family, float]:
+    return levels.family_levels(_judged_families(run), run.info.seats, Thresholds())
 
 
 def judge(run: Run, references: References) -> Verdict:
@@ -53,7 +53,7 @@ def judge(run: Run, references: References) -> Verdict:
     blamed = {host for finding in findings for host in finding.hosts}
     switches = {name: host.switch for name, host in info.hosts.items() if host.switch}
     findings += fabric.links_and_switches(analyses, found, blamed, switches, limits)
-    domains = families((row for row in rows if row.stage == DOMAINS), info.seats)
+    domains = families((row for row in rows if stage_of(row) is Stage.NVLINK_DOMAINS), info.seats)
     findings += fabric.nvlink_domains(domains, blamed, limits)
     findings += fabric.special_paths(rows, info.seats)
     held = list(levels.reference_checks(found, analyses, info.seats, references))
@@ -62,7 +62,9 @@ def judge(run: Run, references: References) -> Verdict:
     even = [each for each in held if each.rail is not None or not explained]
     findings += levels.evenly_short(even, analyses, [host for host in hosts if host not in blamed], limits)
     soaked = [
-        trial for trials in families((r for r in rows if r.stage == SOAK), info.seats).values() for trial in trials
+        trial
+        for trials in families((r for r in rows if stage_of(r) is Stage.SOAK), info.seats).values()
+        for trial in trials
     ]
     findings += soak.dips(soaked, next((analysis.levels for analysis in analyses.values()), {}), limits)
     findings += _unexplained_faults(run, findings)
@@ -86,31 +88,34 @@ def judge(run: Run, references: References) -> Verdict:
         good_hosts=host_list(tried - bad - unsettled - shared - own_nics.strayed_hosts(run)),
         bad_hosts=host_list(bad),
         link_gb_per_s=references.link_gb_per_s,
-        baseline=references.baseline,
+        baseline={family.key: level for family, level in references.baseline.items()},
         thresholds=asdict(limits),
     )
 
 
 def _judged_families(run: Run) -> Families:
     _require_rank_infos(run)
-    apart = (SOAK, CROSS_RAIL, GPU_RDMA, GPU_PAIRS, DOMAINS)
-    return families((row for row in run.measurements if row.stage not in apart), run.info.seats)
+    # Their rows are no figures of the network.
+    apart = (Stage.SOAK, Stage.ACROSS_RAILS, Stage.GPU_RDMA, Stage.GPU_PAIRS, Stage.NVLINK_DOMAINS)
+    return families((row for row in run.measurements if stage_of(row) not in apart), run.info.seats)
 
 
 def _require_rank_infos(run: Run) -> None:
-    """A rank's seat says which host and rail are to blame."""
+    """A rank's entry says which host and rail are to blame."""
     rank_infos = run.info.seats
     if [rank_info.rank for rank_info in rank_infos] != list(range(len(rank_infos))):
-        raise UsageError(f"{run.path} is damaged: its seats are not one for each rank, in order")
+        raise UsageError(f"{run.path} is damaged: `seats` does not list each rank once, in order")
     for row in run.measurements:
         own = row.source == "collbench"
-        named = [*(row.ranks if own or row.group == "rail" else ()), *(row.suspects or ())]
+        named = [*(row.ranks if own or is_on_rail(row) else ()), *(row.suspects or ())]
         if (
             max(named, default=-1) >= len(rank_infos)
             or (own and not row.ranks)
             or len(row.nics or row.hosts) < len(row.hosts)
         ):
-            raise UsageError(f"{run.path} is damaged: a row of {row.op} names ranks or hosts that have no seat")
+            raise UsageError(
+                f"{run.path} is damaged: a row of {row.op} names ranks or hosts that `seats` does not list"
+            )
 
 
 def _one_for_each_node(findings: list[Finding]) -> list[Finding]:
@@ -150,7 +155,9 @@ def _doubts(
         yield "the run did not reach its end"
     if any(row.shared_device for row in run.measurements):
         yield "ranks shared a GPU, so no link was measured"
-    elif skipped := next((row for row in run.measurements if row.status == "skipped" and row.stage == "2 nodes"), None):
+    elif skipped := next(
+        (row for row in run.measurements if row.status == "skipped" and stage_of(row) is Stage.PAIRS), None
+    ):
         yield f"some pairs were not measured: {skipped.reason}"
     elif not any(each.between_nodes == (hosts > 1) for each in held):
         if (
@@ -165,20 +172,20 @@ def _doubts(
             yield "only a large all_reduce with one rank on each node can be held to the link rate: pass --baseline RUN"
         else:
             yield "the nodes could all be slow alike: pass --link-rate (such as 400Gbit) or --baseline RUN"
-    if references.baseline and not any(each.against == "the baseline" for each in held):
+    if references.baseline and not any(each.is_of_baseline for each in held):
         yield "the baseline has no measurement of the same op, backend, size and group shape"
     if unsettled:
         yield f"{host_list(unsettled)} never ran at full speed, but met too few good partners: try --exhaustive"
 
 
 def _gpu_rdma_not_covered(run: Run) -> Iterator[str]:
-    rows = [row for row in run.measurements if row.stage == GPU_RDMA]
+    rows = [row for row in run.measurements if stage_of(row) is Stage.GPU_RDMA]
     if not rows:
-        yield f"{GPU_RDMA}, which needs DeepEP and an audit on NCCL that finds two healthy nodes"
+        yield f"{Stage.GPU_RDMA.value}, which needs DeepEP and an audit on NCCL that finds two healthy nodes"
     failed = {host for row in rows if row.status in FAULTS for host in row.hosts}
     skipped = (row for row in rows if row.status == "skipped" and failed.isdisjoint(row.hosts))
     for reason, alike in grouped(skipped, lambda row: row.reason).items():
-        yield f"{GPU_RDMA} on {host_list(host for row in alike for host in row.hosts)}: {reason}"
+        yield f"{Stage.GPU_RDMA.value} on {host_list(host for row in alike for host in row.hosts)}: {reason}"
 
 
 def _not_covered(run: Run, analyses: fabric.PairAnalyses, hosts: int) -> Iterator[str]:
@@ -187,10 +194,12 @@ def _not_covered(run: Run, analyses: fabric.PairAnalyses, hosts: int) -> Iterato
         yield f"{possible - len(tried):,} of {possible:,} node pairs ({1 - len(tried) / possible:.0%}) were never tried"
     if hosts > 1:
         yield from _gpu_rdma_not_covered(run)
-    skipped = {row.stage: row for row in run.measurements if row.status == "skipped" and row.stage != GPU_RDMA}
+    skipped = {
+        row.stage: row for row in run.measurements if row.status == "skipped" and stage_of(row) is not Stage.GPU_RDMA
+    }
     for stage, row in skipped.items():
         yield f"{row.op} in {f'the stage {stage!r}' if stage else row.group}, which was skipped: {row.reason}"
-    if not any(row.stage == SOAK for row in run.measurements):
+    if not any(stage_of(row) is Stage.SOAK for row in run.measurements):
         yield "faults that come and go, which need --duration"
     reports = [host.report for host in run.info.hosts.values() if host.report]
     unread = dict.fromkeys(

@@ -8,7 +8,6 @@ from typing import Any
 import click
 
 from collbench import __version__
-from collbench.backends.nccl.log import Connections, tuning
 from collbench.cli.config import config_option
 from collbench.cli.options import as_settings, json_option
 from collbench.cli.values import Names
@@ -60,7 +59,7 @@ def command(files: tuple[Path, ...], date: datetime | None, json: bool, **given:
     op, *others = given["op"] or [None]
     if others:
         raise UsageError("--op takes one op: import the logs of each op apart")
-    interpreter = Interpreter(op, given["ranks"], _observe)
+    interpreter = Interpreter(op, given["ranks"])
     placement = Placement(given["out"], date, given["each"], given["together"])
     about = {
         "collbench": __version__,
@@ -77,12 +76,6 @@ def command(files: tuple[Path, ...], date: datetime | None, json: bool, **given:
         _print_documents(runs)
     else:
         _print_summary(runs)
-
-
-def _observe(log: str) -> dict[str, Any]:
-    connections = Connections()
-    connections.read(log)
-    return connections.fields() | tuning(log)
 
 
 def _print_documents(runs: list[Imported]) -> None:

@@ -14,7 +14,6 @@ from collbench.core.errors import UsageError
 from collbench.launchers.presets import MEGATRON_ORDER, PRESETS
 from collbench.measure.method import MODES, Method
 from collbench.plans.vary import Variation
-from collbench.runtime.options import JobOptions
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Options = TypeVar("Options")
@@ -152,14 +151,6 @@ def library_option(flag: str) -> Callable[[Function], Function]:
         show_default=True,
         help="The communication library. auto: NCCL on GPUs, HCCL on NPUs, else gloo.",
     )
-
-
-def job_options(given: dict[str, Any]) -> JobOptions:
-    derived = {
-        "method": pick(Method, given),
-        "setup_seconds": given["setup_seconds"] or 2 * given["timeout_seconds"],
-    }
-    return JobOptions(**{field.name: (given | derived)[field.name] for field in fields(JobOptions)})
 
 
 def as_settings(given: dict[str, Any]) -> dict[str, Any]:

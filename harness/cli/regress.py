@@ -10,7 +10,7 @@ from collbench.cli.values import PATH
 from collbench.core.errors import UsageError
 from collbench.core.terminal import print_json, say, tell
 from collbench.results.history.accepted import accept
-from collbench.results.history.check import Check, check_history
+from collbench.results.history.check import HistoryCheck, check_history
 from collbench.results.history.folding import Line
 from collbench.results.history.table import read_history
 
@@ -42,7 +42,7 @@ def command(folder: Path, min_change: float, names: str | None, note: str | None
     raise SystemExit(check.exit_code)
 
 
-def _chosen(check: Check, names: str) -> list[Line]:
+def _chosen(check: HistoryCheck, names: str) -> list[Line]:
     lines = {line.id: line for line in check.regressions + check.unconfirmed}
     wanted = list(lines) if names == "all" else names.replace(",", " ").split()
     if unknown := [name for name in wanted if name not in lines]:
@@ -50,7 +50,7 @@ def _chosen(check: Check, names: str) -> list[Line]:
     return [lines[name] for name in wanted]
 
 
-def _print(check: Check) -> None:
+def _print(check: HistoryCheck) -> None:
     for title, lines in (("regression", check.regressions), ("unconfirmed", check.unconfirmed)):
         for line in lines:
             beside = f" [also changed: {'; '.join(line.beside)}]" if line.beside else ""

@@ -1,7 +1,7 @@
 """What one process can read of its NVIDIA GPUs, as plain data. Through NVML alone: CUDA would not survive a fork."""
 
 import time
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, TypedDict
 
 import pynvml
@@ -56,7 +56,7 @@ class GpuReading(TypedDict):
     addresses: list[str]  # of the GPUs that the kernel lists
     count: int  # of those that NVML numbers
     version: str | None
-    gpus: list[dict[str, Any]]  # the fields of a GpuState
+    gpus: list[GpuState]
     errors: list[NvmlError]
 
 
@@ -78,7 +78,7 @@ def read_gpus(system: System, only_if_isolated: bool = False) -> GpuReading:
             reading["errors"].append(NvmlError(index=index, code=error.value, text=str(error)))
     if not (only_if_isolated and len(found) >= len(addresses) > 0):
         _wait_for_fabric([handle for _, _, handle in found])
-        reading["gpus"] = [asdict(_state(system, *each)) for each in found]
+        reading["gpus"] = [_state(system, *each) for each in found]
     query(pynvml.nvmlShutdown)
     return reading
 

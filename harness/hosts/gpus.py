@@ -1,7 +1,7 @@
 """A host's NVIDIA GPUs, put together from what its processes read. Each may see only its own, as its GPU 0."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from collbench.core.naming import some
 from collbench.hosts.gpu_readings import GpuReading, GpuState, NvmlError
@@ -39,12 +39,12 @@ class Driver:
 
 def merge_readings(readings: Sequence[GpuReading]) -> Driver:
     listed = {address for reading in readings for address in reading["addresses"]}
-    gpus = {gpu["address"]: GpuState(**gpu) for reading in readings for gpu in reading["gpus"]}
+    gpus = {gpu.address: replace(gpu) for reading in readings for gpu in reading["gpus"]}
     addresses = sorted({*listed, *gpus})
     whole = [reading for reading in readings if reading["count"] >= len(addresses)]
     # NVML's numbers hold only where it counts every GPU. It numbers them in the bus's order.
     indices = {address: index for index, address in enumerate(addresses)}
-    indices |= {gpu["address"]: gpu["index"] for reading in whole for gpu in reading["gpus"]}
+    indices |= {gpu.address: gpu.index for reading in whole for gpu in reading["gpus"]}
     for address, gpu in gpus.items():
         gpu.index = indices[address]
     unseen = {address: indices[address] for address in addresses if address not in gpus}

@@ -3,9 +3,9 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
-from collbench.core.findings import CheckStatus, HostCheck, HostReport, Kind
+from collbench.core.findings import CheckStatus, HostCheck, HostReport, Kind, NicReport
 from collbench.core.naming import some
 from collbench.hosts.checks import (
     acs,
@@ -31,7 +31,7 @@ from collbench.hosts.checks import (
     software,
     throttling,
 )
-from collbench.hosts.gpu_readings import read_gpus
+from collbench.hosts.gpu_readings import GpuReading, read_gpus
 from collbench.hosts.gpus import Driver, Gpu, merge_readings
 from collbench.hosts.host import Fact, Host, Note, Notes
 from collbench.hosts.ports import other_ports
@@ -76,32 +76,41 @@ CHECKS = (
 )
 
 
+class OwnChecks(NamedTuple):
+    """What the checks that run on the host itself said, by check. GPUs go by their addresses."""
+
+    notes: dict[str, list[tuple[CheckStatus, str, str | None]]]
+    facts: dict[str, list[Fact]]
+    nics: list[NicReport]
+
+
+class HostReading(NamedTuple):
+    """One process's part of its host's report. GPUs' numbers and UUIDs are known only once all have been heard."""
+
+    gpus: GpuReading
+    own: OwnChecks | None = None
+
+
 def inspect_host(root: Path = Path("/")) -> HostReport:
     return host_report([read_host(root)])
 
 
-def read_host(root: Path = Path("/"), first: bool = True) -> dict[str, Any]:
-    """One process's part of its host's report, as plain data. Only the first runs the tools.
-
-    GPUs go by their addresses here: their numbers and UUIDs are known only once every process has been heard.
-    """
+def read_host(root: Path = Path("/"), first: bool = True) -> HostReading:
+    """Only a host's first process runs the tools."""
     system = System(root)
     gpus = read_gpus(system, only_if_isolated=not first)
     if not first:
-        return {"gpus": gpus}
+        return HostReading(gpus)
     host = Host(system, merge_readings([gpus]))
     said = {check.name: list(check.run(host)) for check in CHECKS if check.run}
-    return {
-        "gpus": gpus,
-        "notes": {name: [_plain(note) for note in each if isinstance(note, Note)] for name, each in said.items()},
-        "facts": {name: [fact for fact in each if isinstance(fact, Fact)] for name, each in said.items()},
-        "nics": _nics(host),
-    }
+    notes = {name: [_plain(note) for note in each if isinstance(note, Note)] for name, each in said.items()}
+    facts = {name: [fact for fact in each if isinstance(fact, Fact)] for name, each in said.items()}
+    return HostReading(gpus, OwnChecks(notes, facts, _nics(host)))
 
 
-def host_report(readings: Sequence[dict[str, Any]]) -> HostReport:
-    first = next(reading for reading in readings if "notes" in reading)
-    driver = merge_readings([reading["gpus"] for reading in readings])
+def host_report(readings: Sequence[HostReading]) -> HostReport:
+    first = next(reading.own for reading in readings if reading.own)
+    driver = merge_readings([reading.gpus for reading in readings])
     checks = []
     facts: dict[str, str] = {}
     for check in CHECKS:
@@ -113,16 +122,18 @@ def host_report(readings: Sequence[dict[str, Any]]) -> HostReport:
         checks.append(HostCheck(name=check.name, status=status, detail=detail, kind=check.kind, explains=explains))
         facts |= {fact.name: str(fact.text) for fact in known}
     uuids = {gpu.address: gpu.uuid for gpu in driver.gpus}
-    nics = [nic | {"gpu_uuids": [uuids[each] for each in nic["gpu_uuids"] if each in uuids]} for nic in first["nics"]]
+    nics = [nic.copy() for nic in first.nics]
+    for nic in nics:
+        nic["gpu_uuids"] = [uuids[each] for each in nic["gpu_uuids"] if each in uuids]
     return {"checks": checks, "facts": facts, "nics": nics}
 
 
-def _plain(note: Note) -> Note:
+def _plain(note: Note) -> tuple[CheckStatus, str, str | None]:
     subject = note.subject.address if isinstance(note.subject, Gpu) else note.subject
-    return note._replace(subject=None if subject is None else str(subject))
+    return note.status, note.text, None if subject is None else str(subject)
 
 
-def _said(check: Check, first: dict[str, Any], driver: Driver) -> Notes:
+def _said(check: Check, first: OwnChecks, driver: Driver) -> Notes:
     seen = {gpu.address: gpu for gpu in driver.gpus}
     unseen = {address: Note("not checked", _UNSEEN, f"GPU {index}") for address, index in driver.unseen.items()}
     if check.run_on_gpus:
@@ -130,9 +141,9 @@ def _said(check: Check, first: dict[str, Any], driver: Driver) -> Notes:
         yield from check.run_on_gpus(driver)
     if check.run:
         # A container that hides a GPU may hide its NIC too, so nothing is said of it.
-        for status, text, subject in first["notes"][check.name]:
-            yield unseen.get(subject, Note(status, text, seen.get(subject, subject)))
-        yield from (Fact(*fact) for fact in first["facts"][check.name])
+        for status, text, subject in first.notes[check.name]:
+            yield unseen.get(subject or "", Note(status, text, seen.get(subject or "", subject)))
+        yield from first.facts[check.name]
 
 
 def _summary(notes: list[Note]) -> tuple[CheckStatus, str]:
@@ -146,27 +157,31 @@ def _summary(notes: list[Note]) -> tuple[CheckStatus, str]:
     return status, some(parts, "; ")
 
 
-def _nics(host: Host) -> list[dict[str, Any]]:
-    def nic(rate_gbit: float | None, active: bool, **known: Any) -> dict[str, Any]:
-        unknown: dict[str, Any] = {
-            "name": None,
-            "port": None,
-            "interface": None,
-            "links": 1,
-            "gpu_uuids": [],
-            "npu": None,
-        }
-        return unknown | known | {"rate_gb_per_s": rate_gbit and rate_gbit / 8, "active": active}
-
-    return [
-        nic(
-            port.rate_gbit,
-            port.active,
+def _nics(host: Host) -> list[NicReport]:
+    ports = [
+        NicReport(
             name=port.device,
             port=port.number,
             interface=port.interface,
             links=port.links,
             gpu_uuids=[gpu.address for gpu, rails in host.rails_of.items() if port in rails],
+            npu=None,
+            rate_gb_per_s=port.rate_gbit and port.rate_gbit / 8,
+            active=port.active,
         )
         for port in (*host.ports, *other_ports(host.system, host.ports))
-    ] + [nic(npu.rate_gbit, npu.link_up, npu=npu.number) for npu in host.npus if npu.link_up is not None]
+    ]
+    return ports + [
+        NicReport(
+            name=None,
+            port=None,
+            interface=None,
+            links=1,
+            gpu_uuids=[],
+            npu=npu.number,
+            rate_gb_per_s=npu.rate_gbit and npu.rate_gbit / 8,
+            active=npu.link_up,
+        )
+        for npu in host.npus
+        if npu.link_up is not None
+    ]

@@ -16,7 +16,7 @@ def hca_allows(setting: str, device: str, port: int | None) -> bool:
     excludes, exact = setting.startswith("^"), setting.removeprefix("^").startswith("=")
     entries = [entry.split(":") for entry in setting.lstrip("^=").split(",") if entry]
     listed = any(
-        (device == name if exact else device.startswith(name)) and rest[:1] in ([], [str(port)])
+        (device == name if exact else device.startswith(name)) and rest[:1] in ([], [""], [str(port)])
         for name, *rest in entries
     )
     return not entries or listed != excludes

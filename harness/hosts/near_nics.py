@@ -1,5 +1,7 @@
 """The NICs through which one rank could send, under that rank's own settings."""
 
+from collections import Counter
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TypedDict
 from xml.etree import ElementTree
@@ -59,6 +61,14 @@ def near_nics(root: Path = Path("/")) -> dict[str, GpuNics]:
             address=address, pcie_gbit=generation and 16 * 2**generation, nics=nics
         )
     return found
+
+
+def nic_rate_of_a_gpu(gpus: Iterable[GpuNics]) -> float | None:
+    """In GB/s: the best served GPU's share of its NICs. At least one NIC, as each rank may name its own."""
+    by_gpu = [{(nic["name"], nic["port"]): (nic["rate_gbit"] or 0) / 8 for nic in gpu["nics"]} for gpu in gpus]
+    users = Counter(port for rates in by_gpu for port in rates)
+    shares = [sum(rate / users[port] for port, rate in rates.items()) for rates in by_gpu]
+    return max([*shares, *(rate for rates in by_gpu for rate in rates.values())], default=0) or None
 
 
 def _address(device: PciDevice | None) -> str:

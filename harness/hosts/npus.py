@@ -15,7 +15,7 @@ _CHIP = re.compile(
 
 
 @dataclass(frozen=True)
-class Npu:
+class NpuCard:
     number: int  # the physical one, which hccn_tool takes
     selector: tuple[str, ...]  # the options that name it to npu-smi
     model: str
@@ -27,7 +27,7 @@ class Npu:
         return f"NPU {self.number}"
 
 
-def find_npus(system: System) -> list[Npu]:
+def find_npus(system: System) -> list[NpuCard]:
     chips = list(_CHIP.finditer(system.run("npu-smi", "info") or ""))
     numbers = [int(chip["physical"] or chip["card"]) for chip in chips]
     links, speeds = (ask_ports(system, numbers, topic) for topic in ("-link", "-speed"))
@@ -37,7 +37,7 @@ def find_npus(system: System) -> list[Npu]:
         link_up = state.upper() == "UP" if state else None
         rate = int(mbit) / 1e3 if mbit and link_up else None
         selector = ("-i", chip["card"], *(("-c", chip["chip"]) if chip["chip"] else ()))
-        npus.append(Npu(number, selector, chip["model"], chip["health"], link_up, rate))
+        npus.append(NpuCard(number, selector, chip["model"], chip["health"], link_up, rate))
     return npus
 
 

@@ -37,6 +37,10 @@ class Port:
         return f"{self.device}:{self.number}" if self.device else str(self.interface)
 
 
+def rdma_device_names() -> list[str]:
+    return sorted(path.name for path in Path("/sys/class/infiniband").glob("*"))
+
+
 def rdma_ports(system: System) -> list[Port]:
     folders = sorted(system.root.glob("sys/class/infiniband/*/ports/[0-9]*"))
     return [_rdma_port(system, folder) for folder in folders]

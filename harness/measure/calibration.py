@@ -1,6 +1,7 @@
 """The limits of a device's own timer and memory."""
 
 import statistics
+from typing import NamedTuple
 
 from collbench.backends.devices.base import Accelerator, Call, Device
 from collbench.core.units import gb_per_s
@@ -10,14 +11,19 @@ _REPEATS = 7
 _GATE_SECONDS = 500e-6
 
 
-def calibrate(device: Device, pool: Pool) -> dict[str, float]:
+class Calibration(NamedTuple):
+    timer_floor_us: float
+    copy_gb_per_s: float
+
+
+def calibrate(device: Device, pool: Pool) -> Calibration:
     # Source and target together are four times the cache.
     pool.reserve(4 * device.cache_bytes)
     source, target = pool.memory.chunk(2)
-    return {
-        "timer_floor_us": _median_us(device, lambda: None),
-        "copy_gb_per_s": gb_per_s(len(source), _median_us(device, lambda: target.copy_(source))),
-    }
+    return Calibration(
+        _median_us(device, lambda: None),
+        gb_per_s(len(source), _median_us(device, lambda: target.copy_(source))),
+    )
 
 
 def _median_us(device: Device, call: Call) -> float:

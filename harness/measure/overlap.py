@@ -10,6 +10,7 @@ import torch
 
 from collbench.backends.comm import Comm
 from collbench.backends.devices.base import Accelerator, Event
+from collbench.core.records import Measurement
 from collbench.workloads.step import Step
 
 # Square, and each some hundreds of microseconds long.
@@ -34,21 +35,18 @@ class Overlap:
         left, right, product = torch.randn((3, side, side), device=comm.device.torch_device).to(dtype)
         self._gemm = partial(torch.mm, left, right, out=product)
 
-    def measure(self, call_us: float) -> dict[str, float | None]:
+    def measure(self, row: Measurement, call_us: float) -> None:
         """Each time is the slowest rank's. `call_us` must be the same on every rank."""
         self._trial(0, 1)  # loads the GEMM's kernels
         _, gemm_alone = self._trials(0, 8)
         if gemm_alone is None:
-            return {}
+            return
         calls = min(_MOST_CALLS_IN_A_STRETCH, math.ceil(_GEMMS_IN_A_STRETCH * gemm_alone / call_us))
         gemms = min(_MOST_GEMMS, math.ceil(2 * _STRETCHES * calls * call_us / gemm_alone) + 1)
         call_alone, _ = self._trials(calls, 0)
         call_beside, gemm_beside = self._trials(calls, gemms)
-        return {
-            "overlap_slowdown": call_beside / call_alone if call_beside and call_alone else None,
-            "gemm_us": gemm_alone,
-            "gemm_slowdown": gemm_beside / gemm_alone if gemm_beside else None,
-        }
+        row.overlap_slowdown = call_beside / call_alone if call_beside and call_alone else None
+        row.gemm_us, row.gemm_slowdown = gemm_alone, gemm_beside / gemm_alone if gemm_beside else None
 
     def _trials(self, calls: int, gemms: int) -> tuple[float | None, float | None]:
         trials = [self._trial(calls, gemms) for _ in range(_TRIALS)]

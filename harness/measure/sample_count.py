@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from collbench.core.records import Measurement
 from collbench.core.statistics import FEWEST_SAMPLES, SHORT_SERIES_PRECISION, Samples, median_interval
 from collbench.measure.method import Method
 
@@ -14,6 +15,24 @@ _SAMPLES_FOR_PERCENTILES = 200
 # A steady case may stop at each of these counts, if its samples' range is within this part of their median.
 EARLY_STOPS = {3: 0.0025, 5: 0.005}
 _STEADY_SPREAD = 0.005
+# A steady size says nothing about one that is more than this many times larger.
+_NEIGHBOURING_SIZE_FACTOR = 4
+
+
+class Steadiness:
+    """The step that a group timed last, if that was steady."""
+
+    def __init__(self) -> None:
+        self._last: Measurement | None = None
+
+    def vouches_for(self, row: Measurement) -> bool:
+        last = self._last
+        if last is None or last.curve != row.curve:
+            return False
+        return last.size_bytes < row.size_bytes <= _NEIGHBOURING_SIZE_FACTOR * last.size_bytes
+
+    def note(self, row: Measurement, steady: bool) -> None:
+        self._last = row if steady else None
 
 
 def may_stop_early(method: Method) -> bool:

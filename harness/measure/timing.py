@@ -1,10 +1,9 @@
-"""The timing loop: windows of back-to-back calls between two marks on the device's clock."""
+"""The timing loop: windows of back-to-back calls between two events on the device's clock."""
 
 import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -12,9 +11,9 @@ from collbench.backends.comm import Comm
 from collbench.backends.devices.base import Accelerator, Call
 from collbench.core.errors import CollbenchError
 from collbench.core.statistics import Samples
+from collbench.measure.heartbeat import Heartbeat
 from collbench.measure.method import Method
 from collbench.measure.sample_count import EARLY_STOPS, can_stop, further_count, is_steady, may_stop_early, pilot_count
-from collbench.runtime.worker_process import Heartbeat
 from collbench.workloads.step import Mismatch, Step
 
 # A window must dwarf the timer's floor and the skew with which ranks leave their alignment.
@@ -27,17 +26,12 @@ _MOST_CALLS = 1000
 # Without a gate, the host keeps the device's queue full only if it is clearly the faster.
 _HOST_LEAD = 2
 _GATE_SLACK = 1.25
-_GATE_MARGIN_SECONDS = 200e-6  # to queue the alignment and the marks
+_GATE_MARGIN_SECONDS = 200e-6  # to queue the alignment and the events
 # A call that waits for the device seems to cost as much as the gate, which would then grow without end.
 _LONGEST_GATE_SECONDS = 0.02
 _GATE_TRIES = 7
 _SPOILED = 2**62
 _PS_PER_US = 1e6
-# A steady size says nothing about one that is more than this many times larger.
-_NEIGHBOURING_SIZE_FACTOR = 4
-
-# The step that each group timed last, if it was steady: its name, its identity and its size.
-_last_steady: WeakKeyDictionary[Comm, tuple[str, object, int]] = WeakKeyDictionary()
 
 
 @dataclass
@@ -99,25 +93,7 @@ class Timer:
         self._gate, self._aligned = None, not concurrent
         self._fit_window(call_us, _LOADED_WINDOW_US if concurrent else _UNGATED_WINDOW_US, _MOST_CALLS)
 
-    def sample(self) -> Timings:
-        step = self._step
-        timings = self._sample(self._follows_steady_size())
-        if self._gate and not self._concurrent and is_steady(timings.slowest):
-            _last_steady[self._comm] = (step.name, step.identity, step.size_bytes)
-        return timings
-
-    def keep_sending(self, released: Callable[[], bool]) -> None:
-        """Loads the link until every rank of the group is released."""
-        while self._agree([int(not released())])[0]:
-            self._windows(1, _GATE_SLACK)
-
-    def _follows_steady_size(self) -> bool:
-        step = self._step
-        name, identity, size_bytes = _last_steady.pop(self._comm, ("", None, 0))
-        same_curve = (name, identity) == (step.name, step.identity)
-        return same_curve and size_bytes < step.size_bytes <= _NEIGHBOURING_SIZE_FACTOR * size_bytes
-
-    def _sample(self, after_steady_size: bool) -> Timings:
+    def sample(self, after_steady_size: bool = False) -> Timings:
         pilot = _NO_TIMINGS
         # A concurrent group's trial may have run before the other groups began.
         if after_steady_size and not self._concurrent and may_stop_early(self._method):
@@ -129,6 +105,14 @@ class Timer:
         pilot += self._collect(pilot_count(self._method, self._last_trial.seconds) - len(pilot.own))
         further = further_count(self._method, pilot.slowest, pilot.seconds)
         return pilot + self._collect(further) if further else pilot
+
+    def was_steady(self, timings: Timings) -> bool:
+        return bool(self._gate) and not self._concurrent and is_steady(timings.slowest)
+
+    def keep_sending(self, released: Callable[[], bool]) -> None:
+        """Loads the link until every rank of the group is released."""
+        while self._agree([int(not released())])[0]:
+            self._windows(1, _GATE_SLACK)
 
     def _trial(self) -> float:
         self._last_trial = self._collect(1)
@@ -193,7 +177,8 @@ class Timer:
 
     def _next_calls(self) -> Sequence[Call]:
         if self._method.mode != "graph" or not self._queue:
-            self._heartbeat.leave_call()
+            if not self._step.prepares_with_peers:
+                self._heartbeat.leave_call()
             return self._step.prepare(self.calls)
         if self._replay is None:
             self._replay = self._queue.capture(self._step.prepare(self.calls))

@@ -1,52 +1,83 @@
-"""What a measuring command brings to the launch."""
+"""What a measuring command brings to the runtime."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
 
-from collbench.backends.catalog import Backend
-from collbench.core.records import FAULTS
+from collbench.backends.base import Backend
+from collbench.backends.discovery import Libraries
+from collbench.core.records import FAULTS, RunInfo
 from collbench.core.terminal import print_json
+from collbench.hosts.near_nics import GpuNics, nic_rate_of_a_gpu
 from collbench.plans.rounds import Planner, Round
 from collbench.results.journal import Run
 from collbench.results.reports.run import print_run
 
 
-class Mission(ABC):
-    cases: int | None = None  # for the progress display, where it is known beforehand
+@dataclass(frozen=True)
+class Allocation:
+    """The ranks that came, with their devices open."""
 
+    info: RunInfo  # a plan may add to it
+    backend: Backend
+    libraries: Libraries  # of the benchmark's dispatchers
+    near_nics: Mapping[int, Mapping[str, GpuNics]]  # by rank, and by GPU; for a benchmark that has dispatchers
+    warn: Callable[[str], None]
+
+    @property
+    def nic_gb_per_s(self) -> float | None:
+        """One GPU's, on the best host: a port that came up slow does not lower it."""
+        return max(filter(None, (nic_rate_of_a_gpu(gpus.values()) for gpus in self.near_nics.values())), default=None)
+
+
+@dataclass(frozen=True)
+class Plan:
+    rounds: Planner
+    case_count: int | None = None  # for the progress display, where it is known beforehand
+
+    @classmethod
+    def fixed(cls, rounds: list[Round]) -> "Plan":
+        """For rounds that do not depend on each other's measurements."""
+
+        def in_turn() -> Planner:
+            for round_ in rounds:  # noqa: UP028 - a list cannot be sent the measurements
+                yield round_
+
+        return cls(in_turn(), sum(len(round_.cases) for round_ in rounds))
+
+
+@dataclass(frozen=True)
+class Report:
+    exit_code: int
+    show: Callable[[bool], None]  # prints it, as JSON if asked
+
+
+class Benchmark(ABC):
+    """The runtime calls each of its three methods once, in this order."""
+
+    # What each rank finds out beforehand: its host's health, and which of these MoE dispatchers are installed.
+    checks_hosts = False
+    dispatchers: tuple[str, ...] = ()
     outlives_sick_hosts = False  # else one host without a usable device is a usage error
 
-    def probe(self) -> dict[str, Any]:
-        """Called on every rank, in a child process: what the command needs to know of that host."""
-        return {}
+    @abstractmethod
+    def validate(self, world: int, backend: Backend | None) -> None:
+        """On every rank, as soon as the world is known: raises UsageError for what could never run."""
 
     @abstractmethod
-    def settle(self, world: int, backend: Backend | None, installed: list[dict[str, Any]]) -> None:
-        """Refuses what cannot run. Called as soon as the world is known, and again with the backend and probes."""
+    def plan(self, allocation: Allocation) -> Plan:
+        """On rank 0. It too may raise UsageError, for what only the hosts could tell."""
 
-    @abstractmethod
-    def planner(self, run: Run, warn: Callable[[str], None]) -> Planner:
-        """Called on rank 0, once the ranks are seated."""
-
-    def in_turn(self, rounds: list[Round]) -> Planner:
-        self.cases = sum(len(round_.cases) for round_ in rounds)
-        for round_ in rounds:  # noqa: UP028 - a list cannot be sent the measurements
-            yield round_
-
-    def hear_hosts(self, run: Run, probes: dict[str, list[dict[str, Any]]]) -> None:  # noqa: B027
-        """Called on rank 0 before the planner, with each host's probes."""
-
-    def conclude(self, run: Run) -> None:  # noqa: B027
-        """Called on rank 0 after the last round, however the run ended."""
-
-    def present(self, run: Run, as_json: bool) -> None:
-        if as_json:
-            print_json(run.document())
-        else:
-            print_run(run)
-
-    def exit_code(self, run: Run) -> int:
+    def report(self, run: Run) -> Report:
+        """On rank 0, however the run ended, and before it is saved for the last time."""
         statuses = {row.status for row in run.measurements}
-        dropped_out = any(rank_info.problem for rank_info in run.info.seats)
-        return int(dropped_out or "ok" not in statuses or not statuses.isdisjoint(FAULTS))
+        dropped_out = any(each.problem for each in run.info.seats)
+        return Report(int(dropped_out or "ok" not in statuses or not statuses.isdisjoint(FAULTS)), partial(_show, run))
+
+
+def _show(run: Run, as_json: bool) -> None:
+    if as_json:
+        print_json(run.document())
+    else:
+        print_run(run)

@@ -1,15 +1,19 @@
 """--vary: the same cases under each value of one setting, interleaved against drift."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import groupby
 
-from collbench.backends.catalog import Backend
+from collbench.backends.base import Backend
+from collbench.backends.catalog import BACKENDS
+from collbench.core.cases import Case
 from collbench.core.errors import UsageError
 from collbench.core.moe_shape import KERNELS, PATHS
 from collbench.core.privacy import suggests_secret
 from collbench.plans.rounds import Round
+
+Setting = dict[str, str]
 
 # The spread between passes, each on new workers, is the noise that a winner must stand out from.
 PASSES = 3
@@ -47,7 +51,7 @@ class Variation:
                 raise UsageError(f"{name} must be a whole number from 1 to 9999, not {value!r}")
         return cls(name, values)
 
-    def schedule(self) -> Iterator[dict[str, str]]:
+    def schedule(self) -> Iterator[Setting]:
         """Each pass starts at another value, so none is always first or last."""
         for number in range(PASSES):
             start = number * max(1, len(self.values) // PASSES) % len(self.values)
@@ -55,15 +59,33 @@ class Variation:
                 yield {self.name: value}
 
 
-def vary_rounds(rounds: list[Round], variation: Variation | None, backend: Backend | None) -> list[Round]:
-    """A round for each op, so that a library can confine the setting to it."""
-    if variation is None:
-        return rounds
-    varied = []
-    for round_ in rounds:
-        for op, group in groupby(round_.cases, lambda case: case.op):
-            cases, skip_reason = list(group), backend.cannot_vary(variation.name, op) if backend else None
-            for setting in variation.schedule():
-                under = [replace(case, setting=setting, skip_reason=case.skip_reason or skip_reason) for case in cases]
-                varied.append(replace(round_, cases=under, setting=setting, fresh_workers=True))
-    return varied
+def rounds_for(
+    label: str,
+    groups: list[list[int]],
+    cases_under: Callable[[Setting | None], list[Case]],
+    variation: Variation | None,
+    backend: Backend | None,
+) -> Iterator[Round]:
+    """The cases under each value in turn, on new workers each time. Cases whose workers must differ part a round."""
+    for setting in variation.schedule() if variation else [None]:
+        cases = [_skipped_if_unaffected(case, backend) for case in cases_under(setting)]
+        for (worker_setting, alone), batch in groupby(
+            cases, lambda case: (case.worker_setting, case.needs_own_workers)
+        ):
+            fresh = bool(setting or worker_setting or alone)
+            for part in [[case] for case in batch] if alone else [list(batch)]:
+                yield Round(label, groups, part, worker_setting or None, fresh)
+
+
+def warn_if_unread(variation: Variation | None, backend: Backend, warn: Callable[[str], None]) -> None:
+    prefixes = {each.settings_prefix for each in BACKENDS.values()} - {backend.settings_prefix}
+    if variation and variation.name.startswith(tuple(filter(None, prefixes))):
+        warn(f"{backend.name} does not read {variation.name}, so its values differ by noise alone")
+
+
+def _skipped_if_unaffected(case: Case, backend: Backend | None) -> Case:
+    for name in case.setting or ():
+        # A workload's own option reaches no worker's library, but still needs new workers.
+        if backend and not case.skip_reason and (name in case.worker_setting or not backend.restartable):
+            return replace(case, skip_reason=backend.cannot_vary(name, case))
+    return case

@@ -1,1 +1,1 @@
-"""Carries a planner's rounds to the workers, and their measurements to the journal."""
+"""Carries a plan's rounds to the workers, and their measurements to the journal."""

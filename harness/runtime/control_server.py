@@ -1,154 +1,197 @@
-"""Rank 0's connections to every supervisor."""
+"""The coordinator's connections to every supervisor."""
 
 import asyncio
-import itertools
 import socket
-from collections.abc import Callable
-from contextlib import suppress
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TypeVar
 
-from collbench.core.errors import UsageError
+from collbench import __version__
+from collbench.core.errors import CollbenchError, UsageError
 from collbench.core.grouping import grouped
 from collbench.core.naming import name_ranks
-from collbench.runtime.connection import GRACE_SECONDS, LONGEST_MESSAGE_BYTES, Channel, Message
+from collbench.launchers.identity import Identity
+from collbench.runtime.connection import GRACE_SECONDS, Connection, happens
+from collbench.runtime.options import KEEP_ALIVE_SECONDS
+from collbench.runtime.protocol import (
+    Answer,
+    Command,
+    Exit,
+    Handshake,
+    Interrupted,
+    KeepAlive,
+    Lost,
+    Reply,
+    Report,
+    Trouble,
+    Welcome,
+    decode_report,
+    encode,
+)
 
-HEARTBEAT_SECONDS = 3.0
+Expected = TypeVar("Expected", bound=Answer)
 
 
-class Hub:
-    def __init__(self, world: int, job: str, version: str, on_signal: Callable[[int], None]) -> None:
-        self.world = world
-        self.greetings: dict[int, Message] = {}
+class ControlServer:
+    def __init__(
+        self,
+        identity: Identity,
+        silence_seconds: float | None,
+        on_signal: Callable[[int], None],
+        on_error: Callable[[CollbenchError], None],
+    ) -> None:
+        """The supervisors leave after `silence_seconds` without a word. `on_error` hears what must end the run."""
+        self.world = identity.world
+        self.handshakes: dict[int, Handshake] = {}
         self.hosts: dict[int, str] = {}
         self.lost: dict[int, str] = {}  # rank -> why it is out of the run
-        self._job, self._version, self._on_signal = job, version, on_signal
-        self._channels: dict[int, Channel] = {}
-        self._awaited: dict[int, dict[int, asyncio.Future[Message]]] = {}
-        self._ids = itertools.count()
-        self._joined = asyncio.Event()
-        self._conflict: str | None = None
-        self._exit_code: int | None = None
+        self.on_worker_message: Callable[[int, Reply | Trouble], None] = lambda rank, message: None
+        self._identity, self._silence_seconds = identity, silence_seconds
+        self._on_signal, self._on_error = on_signal, on_error
+        self._connections: dict[int, Connection[Report]] = {}
+        self._all_joined, self._all_answered = asyncio.Event(), asyncio.Event()
+        self._unanswered: set[int] = set()
+        self._answers: dict[int, Answer] = {}
+        self._expected: type | None = None
+        self._last_keep_alive = time.monotonic()
+        self._closing = False
 
     async def listen(self, listener: socket.socket) -> None:
-        self._server = await asyncio.start_server(
-            self._accept, sock=listener, limit=LONGEST_MESSAGE_BYTES, backlog=socket.SOMAXCONN
-        )
-        self._heart = asyncio.create_task(self._enter_call())
+        loop = asyncio.get_running_loop()
+        self._server = await loop.create_server(self._accept, sock=listener, backlog=socket.SOMAXCONN)
+        self._keeping_alive = asyncio.create_task(self._keep_alive())
 
-    async def gather(self, timeout_seconds: float) -> None:
-        """Waits for the ranks to join. Those that do not are lost."""
-        with suppress(asyncio.TimeoutError):
-            await asyncio.wait_for(self._joined.wait(), timeout_seconds)
-        if self._conflict:
-            raise UsageError(self._conflict)
+    async def wait_for_ranks(self, timeout_seconds: float) -> None:
+        """Those that do not join are lost."""
+        await happens(self._all_joined, timeout_seconds)
         for rank in range(self.world):
-            if rank not in self.greetings:
+            if rank not in self.handshakes:
                 self.lost[rank] = f"never joined within {timeout_seconds:g} s"
+        self._name_the_absent()
 
-    def name_the_absent(self, host_list: str | None) -> None:
+    def losses(self) -> list[str]:
+        by_cause = grouped(self.lost, lambda rank: self.lost[rank])
+        return [f"{name_ranks(ranks, self.hosts)} {why}" for why, ranks in by_cause.items()]
+
+    def send(self, ranks: Iterable[int], command: Command) -> None:
+        """It reaches a lost rank too, should that wake."""
+        line = encode(command)
+        for rank in ranks:
+            if connection := self._connections.get(rank):
+                connection.send_encoded(line)
+
+    async def ask(
+        self, ranks: Iterable[int], command: Command, expected: type[Expected], seconds: float = GRACE_SECONDS
+    ) -> dict[int, Expected]:
+        """Asks what any living supervisor answers at once, and gives up those that do not. One question at a time."""
+        self._unanswered, self._answers, self._expected = set(ranks) - self.lost.keys(), {}, expected
+        self._all_answered.clear()
+        self.send(sorted(self._unanswered), command)
+        if self._unanswered:
+            await happens(self._all_answered, seconds)
+        for rank in sorted(self._unanswered):
+            self.give_up(rank, "stopped answering: its process or its host is frozen, or cut off", frozen=True)
+        return {rank: answer for rank, answer in self._answers.items() if isinstance(answer, expected)}
+
+    def give_up(self, rank: int, why: str, frozen: bool = False) -> None:
+        """The rank gets no more work, but still hears the exit code."""
+        self._note_answer(rank)
+        if rank not in self.lost and not self._was_silent():
+            self.lost[rank] = why
+            self.on_worker_message(rank, Lost(why, frozen))
+
+    async def close(self, exit_code: int) -> None:
+        self._closing = True
+        self.send(self._connections, Exit(exit_code))
+        # A supervisor acknowledges by hanging up.
+        deadline = time.monotonic() + GRACE_SECONDS
+        while self._connections.keys() - self.lost.keys() and time.monotonic() < deadline:
+            await asyncio.sleep(0.002)
+        self._keeping_alive.cancel()
+        self._server.close()
+
+    async def _keep_alive(self) -> None:
+        while not self._was_silent():
+            self._last_keep_alive = time.monotonic()
+            self.send(self._connections, KeepAlive())
+            await asyncio.sleep(KEEP_ALIVE_SECONDS)
+
+    def _was_silent(self) -> bool:
+        """If this process was stopped for so long that the others left, their going is no fault of theirs."""
+        if self._silence_seconds and time.monotonic() - self._last_keep_alive >= self._silence_seconds:
+            self._on_error(
+                CollbenchError(f"rank 0 was frozen for over {self._silence_seconds:g} s, so the others left")
+            )
+            return True
+        return False
+
+    def _name_the_absent(self) -> None:
         """Ranks that no sibling spoke for are on the launch's hosts from which nobody came."""
         unnamed = [rank for rank in self.lost if rank not in self.hosts]
-        if unnamed and host_list:
+        if unnamed and self._identity.host_list:
             from ClusterShell.NodeSet import NodeSet
 
-            silent = NodeSet(host_list) - NodeSet.fromlist(set(self.hosts.values()))
+            silent = NodeSet(self._identity.host_list) - NodeSet.fromlist(set(self.hosts.values()))
             for rank in unnamed:
                 if len(silent) == 1:
                     self.hosts[rank] = str(silent)
                 elif silent:
                     self.lost[rank] += f" (no rank came from {silent})"
 
-    def losses(self) -> list[str]:
-        by_cause = grouped(self.lost, lambda rank: self.lost[rank])
-        return [f"{name_ranks(ranks, self.hosts)} {why}" for why, ranks in by_cause.items()]
+    def _accept(self) -> Connection[Report]:
+        connection: Connection[Report] = Connection(decode_report, lambda first: self._greet(connection, first))
+        return connection
 
-    def notify(self, rank: int, message: Message) -> None:
-        """Expects no answer, so it reaches a lost rank too, should that wake."""
-        if rank in self._channels:
-            self._channels[rank].send({"id": None, **message})
+    def _greet(self, connection: Connection[Report], first: Report | None) -> None:
+        if not isinstance(first, Handshake) or first.job != self._identity.job:
+            connection.close()
+            return
+        rank, rejection = first.rank, self._conflict(first)
+        if rejection:
+            self._on_error(UsageError(rejection))
+        elif rank in self.handshakes or rank in self.lost or self._closing:
+            rejection = f"rank {rank} came too late to join the run"
+        connection.send(Welcome(first.job, rejection))
+        if rejection:
+            connection.close()
+            return
+        self.handshakes[rank], self._connections[rank] = first, connection
+        for sibling in first.siblings:
+            self.hosts.setdefault(sibling, first.host)
+        self.hosts[rank] = first.host
+        connection.on_message = partial(self._hear, rank)
+        if len(self.handshakes) == self.world:
+            self._all_joined.set()
 
-    def request(self, rank: int, message: Message) -> "asyncio.Future[Message]":
-        """The answer is {"lost": why} if the supervisor goes first."""
-        answer: asyncio.Future[Message] = asyncio.get_running_loop().create_future()
-        if rank in self.lost:
-            answer.set_result({"lost": self.lost[rank]})
-        else:
-            number = next(self._ids)
-            self._awaited[rank][number] = answer
-            answer.add_done_callback(lambda _: self._awaited[rank].pop(number))
-            self._channels[rank].send({"id": number, **message})
-        return answer
+    def _conflict(self, new: Handshake) -> str | None:
+        """Two jobs on one port may have mixed their ranks already, so this fails the run whenever it shows."""
+        if new.world != self.world:
+            return f"rank {new.rank} on {new.host} has a world of {new.world}, and rank 0 one of {self.world}"
+        if new.version != __version__:
+            return f"rank {new.rank} on {new.host} runs collbench {new.version}, and rank 0 runs {__version__}"
+        if (old := self.handshakes.get(new.rank)) and old.process != new.process:
+            return (
+                f"two processes claim to be rank {new.rank}, on {old.host} and on {new.host}. "
+                "If they are of two jobs, give each job its own MASTER_PORT"
+            )
+        return None
 
-    async def poll(self, ranks: list[int], message: Message, seconds: float = GRACE_SECONDS) -> dict[int, Message]:
-        """Asks what any living supervisor answers at once, and gives up those that do not."""
-        answers = {rank: self.request(rank, message) for rank in ranks}
-        if answers:
-            await asyncio.wait(answers.values(), timeout=seconds)
-        for rank, answer in answers.items():
-            if not answer.done():
-                self.give_up(rank, "stopped answering: its process or its host is frozen, or cut off")
-        return {rank: answer.result() for rank, answer in answers.items()}
+    def _hear(self, rank: int, message: Report | None) -> None:
+        if isinstance(message, Interrupted):
+            self._on_signal(message.signal)
+        elif isinstance(message, Answer):
+            if rank in self._unanswered and type(message) is self._expected:
+                self._answers[rank] = message
+                self._note_answer(rank)
+        elif message is None:
+            error = self._connections.pop(rank).error
+            if not self._closing:
+                self.give_up(rank, f"sent {error}" if error else "was killed, or its host went down")
+        elif rank not in self.lost and not isinstance(message, Handshake):
+            self.on_worker_message(rank, message)
 
-    def give_up(self, rank: int, why: str) -> None:
-        """The rank gets no more work, but still hears the exit code."""
-        self.lost.setdefault(rank, why)
-        for answer in self._awaited[rank].values():
-            if not answer.done():
-                answer.set_result({"lost": why})
-
-    async def close(self, exit_code: int) -> None:
-        self._exit_code = exit_code
-        for channel in self._channels.values():
-            channel.send({"do": "exit", "code": exit_code})
-        # A supervisor acknowledges by hanging up.
-        deadline = asyncio.get_running_loop().time() + GRACE_SECONDS
-        while self._channels.keys() - self.lost.keys() and asyncio.get_running_loop().time() < deadline:
-            await asyncio.sleep(0.002)
-        self._heart.cancel()
-        self._server.close()
-
-    async def _enter_call(self) -> None:
-        while True:
-            await asyncio.sleep(HEARTBEAT_SECONDS)
-            for channel in self._channels.values():
-                channel.send({"do": "nothing"})
-
-    async def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        channel = Channel(reader, writer)
-        greeting = await channel.receive()
-        if greeting and greeting.get("job") == self._job:
-            skip_reason = self._refusal(greeting)
-            channel.send({"job": self._job, "refusal": skip_reason})
-            if skip_reason is None:
-                await self._attend(greeting, channel)
-        channel.close()
-
-    def _refusal(self, greeting: Message) -> str | None:
-        rank, host = greeting["rank"], greeting["host"]
-        if rank in self.lost or self._exit_code is not None:
-            return f"rank {rank} came too late to join the run"
-        if greeting["world"] != self.world:
-            conflict = f"rank {rank} on {host} has a world of {greeting['world']}, and rank 0 one of {self.world}"
-        elif greeting["version"] != self._version:
-            conflict = f"rank {rank} on {host} runs collbench {greeting['version']}, and rank 0 runs {self._version}"
-        elif rank in self.greetings:
-            conflict = f"two processes claim to be rank {rank}, on {self.hosts[rank]} and on {host}"
-        else:
-            return None
-        self._conflict = conflict
-        self._joined.set()
-        return conflict
-
-    async def _attend(self, greeting: Message, channel: Channel) -> None:
-        rank = greeting["rank"]
-        self.greetings[rank], self._channels[rank], self._awaited[rank] = greeting, channel, {}
-        self.hosts |= dict.fromkeys((rank, *greeting["siblings"]), greeting["host"])
-        if len(self.greetings) == self.world:
-            self._joined.set()
-        while message := await channel.receive():
-            if "signal" in message:
-                self._on_signal(message["signal"])
-            elif (answer := self._awaited[rank].get(message.pop("id"))) and not answer.done():
-                answer.set_result(message)
-        del self._channels[rank]
-        if self._exit_code is None:
-            self.give_up(rank, "was killed, or its host went down")
+    def _note_answer(self, rank: int) -> None:
+        self._unanswered.discard(rank)
+        if not self._unanswered:
+            self._all_answered.set()

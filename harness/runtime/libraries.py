@@ -1,54 +1,42 @@
-"""Which MoE libraries the hosts have."""
+"""Which of the dispatchers' own libraries the hosts have."""
 
 import sys
-from collections import ChainMap, Counter
-from collections.abc import Iterable
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterable, Sequence
 
-from collbench.backends.deepep import probe as deepep_probe
-from collbench.backends.dispatchers import DISPATCHERS, Probe
+from collbench.backends.catalog import DISPATCHERS
+from collbench.backends.discovery import Libraries, LibraryProbe
+from collbench.backends.dispatcher_spec import OptionalLibrary
 from collbench.core.errors import CollbenchError
-from collbench.hosts.near_nics import near_nics
 from collbench.launchers.processes import in_child
 
-_NIC_RATE = "nic_gb_per_s"
 # The whole look at a host has the set-up deadline, and must go on after each library has hung.
 _SHARE_OF_DEADLINE = 1 / 3
 
 
-def probe_libraries(exchanges: Iterable[str], setup_seconds: float) -> dict[str, Any]:
-    """What this host has for these backends. It belongs in a child process."""
-    found: dict[str, Any] = {}
-    for probe in dict.fromkeys(filter(None, (DISPATCHERS[name].probe for name in exchanges))):
-        found |= _run_apart(probe, setup_seconds * _SHARE_OF_DEADLINE)
-    if "deep_ep_classes" in found:
-        found[_NIC_RATE] = nic_rate_of_a_gpu(Path("/"))
-    return found
+def probe_libraries(dispatchers: Iterable[str], setup_seconds: float) -> Libraries:
+    """It belongs in a child process."""
+    libraries = dict.fromkeys(filter(None, (DISPATCHERS[name].library for name in dispatchers)))
+    return {library.module: _probe_apart(library, setup_seconds * _SHARE_OF_DEADLINE) for library in libraries}
 
 
-def on_every_host(probes: list[dict[str, Any]]) -> dict[str, Any]:
-    """A problem on one host is a problem for all. A port that came up slow does not lower the NIC rate."""
-    rate = max(filter(None, (each.get(_NIC_RATE) for each in probes)), default=None)
-    return dict(ChainMap(*probes)) | deepep_probe.disagreement(probes) | {_NIC_RATE: rate}
+def on_every_host(hosts: Sequence[Libraries]) -> Libraries:
+    """A problem on one host is a problem for all."""
+    modules = {module for libraries in hosts for module in libraries}
+    return {module: _agreed(module, [each[module] for each in hosts if module in each]) for module in modules}
 
 
-def nic_rate_of_a_gpu(root: Path) -> float | None:
-    """In GB/s: the best served GPU's share of its NICs, and at least one NIC, since each rank may name its own."""
-    by_gpu = [
-        {(nic["name"], nic["port"]): (nic["rate_gbit"] or 0) / 8 for nic in gpu["nics"]}
-        for gpu in near_nics(root).values()
-    ]
-    users = Counter(port for rates in by_gpu for port in rates)
-    shares = [sum(rate / users[port] for port, rate in rates.items()) for rates in by_gpu]
-    return max([*shares, *(rate for rates in by_gpu for rate in rates.values())], default=0) or None
+def _agreed(module: str, probes: list[LibraryProbe]) -> LibraryProbe:
+    versions = sorted({each.version for each in probes if each.version})
+    if len(versions) > 1:  # ranks with different kernels would hang each other
+        return LibraryProbe(f"{module} differs between hosts: {', '.join(versions)}")
+    return next((each for each in probes if each.problem), probes[0])
 
 
-def _run_apart(probe: Probe, seconds: float) -> dict[str, Any]:
+def _probe_apart(library: OptionalLibrary, seconds: float) -> LibraryProbe:
     """An import can crash or hang, and that must not stop what can run without it."""
-    if probe.module in sys.modules:  # it has started its driver, which a fork could not use
-        return probe.run()
+    if library.module in sys.modules:  # it has started its driver, which a fork could not use
+        return library.probe()
     try:
-        return in_child(probe.run, probe.subject, seconds)
+        return in_child(library.probe, f"{library.module} cannot be used: loading it", seconds)
     except CollbenchError as error:
-        return {probe.problem_key: str(error)}
+        return LibraryProbe(str(error))

@@ -1,116 +1,146 @@
-"""Gives a group's workers a task, and names who is at fault if it does not end."""
+"""Waits for groups to answer, within their deadlines. Single ranks are asked only once their group is overdue."""
 
 import asyncio
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TypeVar
 
-from collbench.core.naming import name_ranks
-from collbench.core.records import Status
-from collbench.runtime.connection import Message
-from collbench.runtime.control_server import Hub
+from collbench.runtime.connection import happens
+from collbench.runtime.control_server import ControlServer
+from collbench.runtime.faults import Fault, failure, hang, with_warnings
+from collbench.runtime.options import JobOptions
+from collbench.runtime.protocol import Failed, Lost, ReadState, Reply, Task, Trouble, WorkerState
 
 # A dying worker's peers often report their broken connections before its death is known.
 _SETTLE_SECONDS = 0.5
-_MOST_WARNINGS = 2  # both ends of a link
 
 
-@dataclass
-class Fault(Exception):
-    status: Status
-    reason: str
-    suspects: list[int] = field(default_factory=list)  # empty when no rank stands out
-    never_entered: list[int] = field(default_factory=list)
-    never_finished: list[int] = field(default_factory=list)
+@dataclass(eq=False)
+class RankGroup:
+    """Ranks that succeed or fail together, and what they have answered to their latest task."""
+
+    ranks: list[int]
+    at_work: list[int] = field(default_factory=list)  # on that task
+    replies: dict[int, Reply] = field(default_factory=dict)
+    replies_due: int = 0
+    deadline: float = 0
+
+    def receive(self, rank: int, reply: Reply) -> None:
+        self.replies[rank] = reply
 
 
-async def perform(hub: Hub, tasks: Mapping[int, Message], timeout_seconds: float) -> list[Any]:
-    """Each rank's result. The deadline runs from the last call that any of the ranks entered."""
-    answers = {rank: hub.request(rank, {"do": "perform", "task": task}) for rank, task in tasks.items()}
-    troubles: dict[int, Message] = {}  # in the order of their arrival
-    waiting = set(answers)
-    changed = asyncio.Event()
-
-    def note(rank: int, answer: "asyncio.Future[Message]") -> None:
-        if not answer.cancelled():
-            waiting.discard(rank)
-            if "value" not in answer.result():
-                troubles[rank] = answer.result()
-            if not waiting or (rank in troubles and (len(troubles) == 1 or "error" not in troubles[rank])):
-                changed.set()
-
-    for rank, answer in answers.items():
-        answer.add_done_callback(lambda done, rank=rank: note(rank, done))  # type: ignore[misc]
-    try:
-        remaining = timeout_seconds
-        while not await _happens(changed, remaining):
-            states = await hub.poll(sorted(waiting), {"do": "probe"})
-            await asyncio.sleep(0)  # let `note` see the ranks that the poll gave up
-            remaining = timeout_seconds - min(state.get("idle_seconds", 0) for state in states.values())
-            if remaining <= 0 and not changed.is_set():
-                hang = _hang(hub, {rank: states[rank] for rank in sorted(waiting)}, timeout_seconds)
-                raise _with_warnings(hub, hang, await hub.poll(sorted(tasks), {"do": "read_log"}))
-        if waiting and all("error" in trouble for trouble in troubles.values()):
-            changed.clear()
-            await _happens(changed, _SETTLE_SECONDS)
-        if troubles:
-            # First, since a host that this finds gone is the cause of its peers' errors.
-            logs = await hub.poll(sorted(tasks), {"do": "read_log"})
-            await asyncio.sleep(0)
-            raise _with_warnings(hub, _failure(hub, troubles, sorted(waiting | troubles.keys())), logs)
-        return [answer.result()["value"] for answer in answers.values()]
-    finally:
-        for answer in answers.values():
-            answer.cancel()
+Group = TypeVar("Group", bound=RankGroup)
 
 
-async def _happens(event: asyncio.Event, seconds: float) -> bool:
-    try:
-        return event.is_set() or await asyncio.wait_for(event.wait(), seconds)
-    except asyncio.TimeoutError:
-        return False
+class Monitor:
+    def __init__(self, server: ControlServer, options: JobOptions, library: str) -> None:
+        self._server, self._options, self._library = server, options, library
+        self._group_of: dict[int, RankGroup] = {}
+        self._pending: set[RankGroup] = set()
+        # Kept until the worker is replaced: one may die between two tasks.
+        self._troubles: dict[int, Trouble] = {rank: Lost(why) for rank, why in server.lost.items()}
+        self._group_troubles: dict[RankGroup, dict[int, Trouble]] = {}
+        self._changed = asyncio.Event()
+        server.on_worker_message = self._hear
+
+    def tell_each(self, group: RankGroup, tasks: Mapping[int, Task]) -> None:
+        """Each of these ranks is to answer."""
+        self._group_of |= dict.fromkeys(group.ranks, group)
+        self._expect(group, list(tasks), len(tasks))
+        for rank, task in tasks.items():
+            self._server.send([rank], task)
+
+    def tell_leaders(self, groups: Sequence[RankGroup], task: Task, all_answer: bool = False) -> None:
+        """For groups whose ranks were last told something as those groups."""
+        for group in groups:
+            self._expect(group, group.ranks, len(group.ranks) if all_answer else 1)
+        self._server.send((group.ranks[0] for group in groups), task)
+
+    async def wait(
+        self, groups: Sequence[Group], on_fault: Callable[[Group, Fault], object], setting_up: bool = False
+    ) -> list[Group]:
+        """Returns the groups that answered. A deadline runs from the last call that any of a group's ranks entered."""
+        first_deadline = time.monotonic() + (
+            self._options.setup_seconds if setting_up else self._options.timeout_seconds
+        )
+        for group in groups:
+            group.deadline = first_deadline
+        for rank, trouble in self._troubles.items():
+            self._note_trouble(rank, trouble)
+        failed = set()
+        while self._pending:
+            self._changed.clear()
+            if await happens(self._changed, min(group.deadline for group in self._pending) - time.monotonic()):
+                continue
+            now = time.monotonic()
+            overdue = [group for group in groups if group in self._pending and group.deadline <= now]
+            # After an error too: a host that this finds gone is the cause of its peers' errors.
+            states = await self._server.ask((r for group in overdue for r in group.at_work), ReadState(), WorkerState)
+            for group in overdue:
+                # Its answer may have come while its ranks were being asked.
+                if group in self._pending and (fault := self._fault(group, states, now, setting_up)):
+                    self._pending.remove(group)
+                    failed.add(group)
+                    warnings = {rank: states[rank].warning for rank in sorted(group.at_work) if rank in states}
+                    on_fault(group, with_warnings(fault, self._library, self._server.hosts, warnings))
+        self._group_troubles.clear()
+        return [group for group in groups if group not in failed]
+
+    def fault_of_lost(self, ranks: Iterable[int]) -> Fault | None:
+        lost = [rank for rank in ranks if rank in self._server.lost]
+        troubles = {rank: self._troubles.get(rank) or Lost(self._server.lost[rank]) for rank in lost}
+        return failure(self._server, troubles, lost) if lost else None
+
+    def forget(self, ranks: set[int]) -> None:
+        """These ranks' workers have been ended."""
+        self._troubles = {
+            rank: trouble for rank, trouble in self._troubles.items() if rank not in ranks or isinstance(trouble, Lost)
+        }
+
+    def _expect(self, group: RankGroup, at_work: list[int], replies: int) -> None:
+        group.at_work, group.replies, group.replies_due = at_work, {}, replies
+        self._pending.add(group)
+
+    def _fault(self, group: RankGroup, states: dict[int, WorkerState], asked: float, setting_up: bool) -> Fault | None:
+        if troubles := self._group_troubles.get(group):
+            settled = group.deadline <= time.monotonic()
+            return failure(self._server, troubles, sorted({*_unfinished(group), *troubles})) if settled else None
+        own = {rank: states[rank] for rank in sorted(_unfinished(group)) if rank in states}
+        limit = self._options.setup_seconds if setting_up else self._options.timeout_seconds
+        if not setting_up and any(state.setting_up for state in own.values()):
+            limit = max(limit, self._options.setup_seconds)
+        remaining = limit - min((state.idle_seconds for state in own.values()), default=0)
+        if remaining <= 0:
+            return hang(self._server.hosts, own, limit)
+        # The set-up may end at any moment, and the usual deadline begin.
+        group.deadline = asked + min(remaining, self._options.timeout_seconds)
+        return None
+
+    def _hear(self, rank: int, message: Reply | Trouble) -> None:
+        if isinstance(message, Trouble):
+            self._troubles[rank] = message
+            self._note_trouble(rank, message)
+        elif (group := self._group_of.get(rank)) in self._pending:
+            assert group
+            group.receive(rank, message)
+            if len(group.replies) >= group.replies_due and group not in self._group_troubles:
+                self._pending.remove(group)
+                if not self._pending:
+                    self._changed.set()
+
+    def _note_trouble(self, rank: int, trouble: Trouble) -> None:
+        group = self._group_of.get(rank)
+        if group is None or group not in self._pending:
+            return
+        troubles = self._group_troubles.setdefault(group, {})
+        troubles[rank] = trouble
+        if not isinstance(trouble, Failed) or len(troubles) + len(group.replies) >= len(group.at_work):
+            group.deadline = 0
+        elif len(troubles) == 1:
+            group.deadline = time.monotonic() + _SETTLE_SECONDS
+        self._changed.set()
 
 
-def _with_warnings(hub: Hub, fault: Fault, logs: dict[int, Message]) -> Fault:
-    unsaid = {rank: text for rank, log in logs.items() if (text := log.get("warning")) and text not in fault.reason}
-    if fault.status != "skipped":
-        for rank in list(unsaid)[:_MOST_WARNINGS]:
-            fault.reason += f"; NCCL's last warning on {name_ranks([rank], hub.hosts)}: {unsaid.pop(rank)}"
-        if unsaid:
-            fault.reason += f"; NCCL also warned on {name_ranks(unsaid, hub.hosts)}"
-    return fault
-
-
-def _failure(hub: Hub, troubles: dict[int, Message], unfinished: list[int]) -> Fault:
-    for kind, subject in (("lost", "{}"), ("died", "the worker of {}")):
-        if ranks := [rank for rank, trouble in troubles.items() if kind in trouble]:
-            why = troubles[ranks[0]][kind]
-            alike = [rank for rank in ranks if troubles[rank][kind] == why]
-            absent = [rank for rank in ranks if rank not in hub.greetings]
-            reason = f"{subject.format(name_ranks(alike, hub.hosts))} {why}"
-            status: Status = "timeout" if why.startswith("stopped answering") else "failed"
-            return Fault(status, reason, sorted(ranks), absent, [rank for rank in unfinished if rank not in absent])
-    first, trouble = next(iter(troubles.items()))
-    if all(trouble.get("unsupported") for trouble in troubles.values()):
-        return Fault("skipped", trouble["error"])
-    # An error that its peers share, or one about a connection, says nothing about who is to blame.
-    suspects = [first] if len(troubles) == 1 and not trouble.get("remote") else []
-    return Fault("failed", f"{name_ranks([first], hub.hosts)}: {trouble['error']}", suspects, [], unfinished)
-
-
-def _hang(hub: Hub, states: dict[int, Message], timeout_seconds: float) -> Fault:
-    """A rank that waits inside a call is never blamed: a broken path leaves healthy ranks waiting."""
-    stopped = [rank for rank, state in states.items() if state["stopped"]]
-    outside = [rank for rank, state in states.items() if not state["in_call"]]
-    inside = [rank for rank in states if rank not in outside]
-    earliest = min(state["calls"] for state in states.values())
-    behind = [rank for rank in inside if states[rank]["calls"] == earliest]
-    if stopped:
-        verdict = f"the worker of {name_ranks(stopped, hub.hosts)} {states[stopped[0]]['stopped']}"
-    elif outside:
-        verdict = f"{name_ranks(outside, hub.hosts)} stalled, and never entered the next call"
-    else:
-        verdict = f"{name_ranks(behind, hub.hosts)} entered a call and never finished it"
-        if ahead := [rank for rank in inside if rank not in behind]:
-            verdict += f", and {name_ranks(ahead, hub.hosts)} a later one"
-    return Fault("timeout", f"no progress for {timeout_seconds:g} s: {verdict}", stopped or outside, outside, inside)
+def _unfinished(group: RankGroup) -> list[int]:
+    return [rank for rank in group.at_work if rank not in group.replies]

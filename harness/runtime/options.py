@@ -5,6 +5,8 @@ from pathlib import Path
 
 from collbench.measure.method import Method
 
+KEEP_ALIVE_SECONDS = 3.0
+
 
 @dataclass(frozen=True)
 class JobOptions:
@@ -17,3 +19,8 @@ class JobOptions:
     debug: bool
     out: Path
     json: bool
+
+    @property
+    def silence_seconds(self) -> float:
+        """After which a supervisor gives rank 0 up. That may miss several keep-alives while it writes its results."""
+        return max(self.timeout_seconds, 4 * KEEP_ALIVE_SECONDS)

@@ -1,92 +1,106 @@
-"""The event loop of a launched process: its supervisors, its signals, and on rank 0 the conductor."""
+"""The event loop of a launched process: its supervisors, its signals, and on rank 0 the coordinator."""
 
 import asyncio
-import os
+import secrets
 import signal
 import socket
-from dataclasses import asdict
+from collections.abc import Callable
+from contextlib import suppress
 
 from collbench import __version__
-from collbench.backends.discovery import Survey
-from collbench.backends.nccl import log as nccl_log
+from collbench.backends.catalog import BACKENDS
 from collbench.core.errors import CollbenchError
 from collbench.core.records import RunInfo
 from collbench.core.terminal import tell
-from collbench.launchers import rendezvous
 from collbench.launchers.identity import Identity
 from collbench.launchers.listeners import LOOPBACK, Address
 from collbench.launchers.processes import INTERRUPTS
-from collbench.plans.benchmark import Mission
-from collbench.runtime.control_server import HEARTBEAT_SECONDS
-from collbench.runtime.coordinator import Conductor
-from collbench.runtime.options import JobOptions
+from collbench.runtime import control_client
+from collbench.runtime.coordinator import Coordinator
+from collbench.runtime.job import Job, Outcome
+from collbench.runtime.probe import RankProbe
+from collbench.runtime.protocol import FindRank0, Handshake, Interrupted
 from collbench.runtime.supervisor import Supervisor
 
+_CLAIM_SECONDS = 2
 
-class Process:
+
+class RankProcess:
     """Holds one supervisor under a launcher, and all of them when alone."""
 
-    def __init__(self, options: JobOptions, found: Survey, ranks: list[Identity]) -> None:
+    def __init__(self, job: Job, probe: RankProbe, ranks: list[Identity], on_keep_alive: Callable[[], None]) -> None:
         from collbench.runtime.worker import serve
 
-        self._options, self._found, self._ranks = options, found, ranks
-        self._supervisors = {identity.rank: Supervisor(identity.rank, serve, nccl_log.trouble) for identity in ranks}
-        self.addresses: list[Address] = []
-        self._conductor: Conductor | None = None
-        self._supervisor: Supervisor | None = None
+        self._job, self._probe, self._ranks, self._on_keep_alive = job, probe, ranks, on_keep_alive
+        self._supervisors = {
+            identity.rank: Supervisor(identity.rank, serve, BACKENDS[probe.backend]) for identity in ranks
+        }
+        self._name = secrets.token_hex(8)
+        self._on_signal: Callable[[int], object]
 
-    def find_rank_0(
-        self, loop: asyncio.AbstractEventLoop, identity: Identity, offer: list[Address], seconds: float
-    ) -> list[Address]:
-        task = {"do": "find_rank_0", "backend": self._found.backend, "world": identity.world, "offer": offer}
-        asking = self._supervisors[identity.rank].perform_first(task, rendezvous.THROUGH_MPI, seconds)
-        return [(host, port) for host, port in loop.run_until_complete(asking)]
+    async def find_rank_0(self, identity: Identity, offer: list[Address], seconds: float) -> list[Address]:
+        task = FindRank0(self._probe.backend, identity.world, offer)
+        return await self._supervisors[identity.rank].find_rank_0(task, seconds)
 
-    async def run(self, listener: socket.socket | None, mission: Mission, info: RunInfo) -> int:
-        ranks = self._ranks
-        for number in INTERRUPTS:
-            if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # as nohup leaves it
-                asyncio.get_running_loop().add_signal_handler(number, self._on_signal, number)
-        if listener is None:
-            # Long enough for rank 0 to miss several heartbeats while it writes its results.
-            return await self._supervise(ranks[0], max(self._options.timeout_seconds, 4 * HEARTBEAT_SECONDS))
-        self._conductor = Conductor(ranks[0], self._options, mission, info)
-        await self._conductor.hub.listen(listener)
-        self.addresses = [(LOOPBACK, listener.getsockname()[1])]
-        supervisors = [asyncio.create_task(self._supervise(rank, None)) for rank in ranks]
-        code = await self._conductor.conduct()
+    async def claim_rank_0(self, address: Address) -> None:
+        """Tells the job that holds this one's port, which may have taken some of its ranks."""
+        with suppress(CollbenchError):
+            await control_client.try_to_join(address, self._handshake(self._ranks[0]), _CLAIM_SECONDS)
+
+    async def run_as_rank_0(self, listener: socket.socket, info: RunInfo) -> Outcome:
+        silence_seconds = None if len(self._ranks) > 1 else self._job.options.silence_seconds
+        coordinator = Coordinator(self._ranks[0], self._job, info, silence_seconds)
+        self._on_signal = coordinator.interrupt
+        self._catch_signals()
+        await coordinator.server.listen(listener)
+        address = LOOPBACK, listener.getsockname()[1]
+        supervisors = [asyncio.create_task(self._supervise(each, [address], None)) for each in self._ranks]
+        outcome = await coordinator.run()
         for supervisor in supervisors:
             supervisor.cancel()
         await asyncio.wait(supervisors)
-        return code
+        return outcome
 
-    async def _supervise(self, identity: Identity, silence_seconds: float | None) -> int:
+    async def run_as_other_rank(self, addresses: list[Address]) -> Outcome:
+        supervising = asyncio.create_task(self._supervise(self._ranks[0], addresses, self._job.options.silence_seconds))
+        signals: list[int] = []
+
+        def stop_joining(number: int) -> None:
+            signals.append(number)
+            supervising.cancel()
+
+        self._on_signal = stop_joining
+        self._catch_signals()
+        await asyncio.wait([supervising])
+        return Outcome(128 + signals[0] if supervising.cancelled() else supervising.result())
+
+    async def _supervise(self, identity: Identity, addresses: list[Address], silence_seconds: float | None) -> int:
         supervisor = self._supervisors[identity.rank]
-        greeting = {
-            "job": identity.job,
-            "version": __version__,
-            "rank": identity.rank,
-            "world": identity.world,
-            "host": identity.host,
-            "machine": socket.gethostname(),  # the same for ranks that only pose as different hosts
-            "local_rank": identity.local_rank,
-            "siblings": identity.siblings,
-            "survey": asdict(self._found),
-            "visible": os.environ.get("CUDA_VISIBLE_DEVICES"),
-        }
         try:
-            channel = await rendezvous.join(self.addresses, greeting, self._options.setup_seconds)
-            self._supervisor = supervisor
-            return await supervisor.run(channel, silence_seconds)
+            client = await control_client.join(addresses, self._handshake(identity), self._job.options.setup_seconds)
+            if self._ranks[0].rank != 0:
+                self._on_signal = lambda number: client.connection.send(Interrupted(number))
+            return await supervisor.run(client, silence_seconds, self._on_keep_alive)
         except CollbenchError as error:
-            await supervisor.close()
             tell(f"Error: {error}")
             return error.exit_code
+        finally:
+            await supervisor.close()
 
-    def _on_signal(self, number: int) -> None:
-        if self._conductor:
-            self._conductor.interrupt(number)
-        elif self._supervisor:
-            self._supervisor.pass_on_signal(number)
-        else:
-            os._exit(128 + number)
+    def _handshake(self, identity: Identity) -> Handshake:
+        return Handshake(
+            job=identity.job,
+            version=__version__,
+            process=self._name,
+            rank=identity.rank,
+            world=identity.world,
+            host=identity.host,
+            local_rank=identity.local_rank,
+            siblings=identity.siblings,
+            probe=self._probe,
+        )
+
+    def _catch_signals(self) -> None:
+        for number in INTERRUPTS:
+            if signal.getsignal(number) is not signal.SIG_IGN or number != signal.SIGHUP:  # as nohup leaves it
+                asyncio.get_running_loop().add_signal_handler(number, lambda caught: self._on_signal(caught), number)

@@ -1,40 +1,49 @@
 """Gives each rank its device, and refuses placements that would give false figures."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Mapping
 
-from collbench.backends.catalog import Backend
+from collbench.backends.base import Backend
 from collbench.core.errors import UsageError
 from collbench.core.grouping import grouped
 from collbench.core.naming import counted, name_ranks
 from collbench.core.records import RankInfo
-from collbench.launchers import placement
-from collbench.launchers.layout import Layout
-from collbench.runtime.connection import Message
+from collbench.runtime.protocol import Handshake
 
 
-def agreed_backend(greetings: Mapping[int, Message], hosts: Mapping[int, str]) -> str:
-    by_problem, by_backend = defaultdict(list), defaultdict(list)
-    for rank, greeting in greetings.items():
-        by_backend[greeting["survey"]["backend"]].append(rank)
-        if problem := greeting["survey"]["problem"]:
-            by_problem[problem].append(rank)
-    if by_problem:
-        raise UsageError("; ".join(f"{name_ranks(ranks, hosts)}: {why}" for why, ranks in by_problem.items()))
+def unusable_ranks(handshakes: Mapping[int, Handshake]) -> dict[int, str]:
+    """Those whose host lacks the devices that the others have. None if all do: then the launch is at fault."""
+    ranks_on = Counter(each.host for each in handshakes.values())
+    most = max(each.probe.device.devices for each in handshakes.values())
+    found = {}
+    for rank, each in handshakes.items():
+        device = each.probe.device
+        if device.problem:
+            found[rank] = f"has no usable device: {device.problem}"
+        elif device.devices < min(most, ranks_on[each.host]):
+            found[rank] = f"sees {device.devices} devices, where others see {most}"
+    return found if len(found) < len(handshakes) else {}
+
+
+def agreed_backend(handshakes: Mapping[int, Handshake], hosts: Mapping[int, str]) -> str:
+    by_problem = grouped(handshakes, lambda rank: handshakes[rank].probe.device.problem)
+    by_backend = grouped(handshakes, lambda rank: handshakes[rank].probe.backend)
+    if problems := [f"{name_ranks(ranks, hosts)}: {why}" for why, ranks in by_problem.items() if why]:
+        raise UsageError("; ".join(problems))
     if len(by_backend) > 1:
         sides = "; ".join(f"{backend} for {name_ranks(ranks, hosts)}" for backend, ranks in by_backend.items())
         raise UsageError(f"the ranks found different devices, and so need different backends: {sides}")
-    return str(next(iter(by_backend)))
+    return next(iter(by_backend))
 
 
-def describe_ranks(world: int, greetings: Mapping[int, Message], hosts: Mapping[int, str]) -> list[RankInfo]:
+def describe_ranks(world: int, handshakes: Mapping[int, Handshake], hosts: Mapping[int, str]) -> list[RankInfo]:
     rank_infos = []
     earlier: Counter[str | None] = Counter()
     for rank in range(world):
         rank_info = RankInfo(rank=rank, host=hosts.get(rank))
-        if greeting := greetings.get(rank):
-            rank_info.local_rank = earlier[rank_info.host] if greeting["local_rank"] is None else greeting["local_rank"]
-            rank_info.visible_devices = greeting["survey"]["devices"] or None
+        if handshake := handshakes.get(rank):
+            rank_info.local_rank = earlier[rank_info.host] if handshake.local_rank is None else handshake.local_rank
+            rank_info.visible_devices = handshake.probe.device.devices or None
         earlier[rank_info.host] += 1
         rank_infos.append(rank_info)
     return rank_infos
@@ -60,14 +69,3 @@ def mark_sharing(rank_infos: list[RankInfo], allowed: bool, hosts: Mapping[int, 
             )
         for rank_info in sharers:
             rank_info.shared_device = len(sharers) > 1
-
-
-def describe_placement(layout: Layout, rank_infos: list[RankInfo], warn: Callable[[str], None]) -> list[str]:
-    nodes = [rank_info.host for rank_info in rank_infos]
-    domains = [rank_info.clique or rank_info.host for rank_info in rank_infos]
-    if warning := placement.tp_warning(layout.groups("tp"), domains):
-        warn(warning)
-    axes = layout.job_axes
-    return [
-        placement.describe(axis, layout.groups(axis), nodes, None if domains == nodes else domains) for axis in axes
-    ]

@@ -1,29 +1,38 @@
-"""Rank 0's view of the workers: it starts them on their devices, and ends them."""
+"""The coordinator's view of the workers: it starts them on their devices, and ends them."""
 
-import asyncio
 from collections import Counter
-from collections.abc import Callable, Iterable
-from contextlib import suppress
-from dataclasses import asdict
+from collections.abc import Callable, Iterable, Mapping
 
-from collbench.backends.catalog import Backend
+from collbench.backends.base import Backend
+from collbench.backends.setup import Setup
 from collbench.core.errors import CollbenchError, UsageError
 from collbench.core.naming import name_ranks
-from collbench.core.records import Host
 from collbench.plans.rounds import Round
 from collbench.results.journal import Journal
-from collbench.runtime.connection import GRACE_SECONDS, Message
-from collbench.runtime.control_server import Hub
-from collbench.runtime.monitor import Fault, perform
+from collbench.runtime.connection import GRACE_SECONDS
+from collbench.runtime.control_server import ControlServer
+from collbench.runtime.faults import Fault
+from collbench.runtime.monitor import Group, Monitor, RankGroup
 from collbench.runtime.options import JobOptions
+from collbench.runtime.protocol import (
+    CloseLibrary,
+    Counters,
+    DeviceOpened,
+    OpenDevice,
+    ReadCounters,
+    Reply,
+    StopWorker,
+    Task,
+    WorkerStopped,
+)
 from collbench.runtime.ranks import device_index, mark_sharing
 from collbench.runtime.sharing import Sharing
 
 
-class Workforce:
+class WorkerPool:
     def __init__(
         self,
-        hub: Hub,
+        server: ControlServer,
         journal: Journal,
         options: JobOptions,
         backend: Backend,
@@ -31,38 +40,44 @@ class Workforce:
         loopback: bool,
         warn: Callable[[str], None],
     ) -> None:
-        self.hub, self.options, self.backend = hub, options, backend
-        self.rank_infos = journal.run.info.seats
-        self.budgets: dict[int, int] = {}  # the bytes that each rank's buffers may take
-        self._journal, self._store_port, self._loopback = journal, store_port, loopback
+        self.server, self.options, self.backend = server, options, backend
+        self.monitor = Monitor(server, options, backend.name.upper())
         self._warn = warn
+        self.rank_infos = journal.run.info.seats
+        self._journal, self._store_port, self._loopback = journal, store_port, loopback
+        self._spare_bytes: dict[int, int] = {}  # that each rank's buffers may take
         self._running: set[int] = set()
         self._round = Round("", [], [])
         self._spoiled_by: set[int] = set()  # the ranks whose fault ended a library that cannot be restarted
-        self._nodes = {rank_info.host: rank_info.rank for rank_info in self.rank_infos}
-        self._sharing = Sharing(hub, self.rank_infos, bool(options.share_device) and backend.can_share_device)
+        self._nodes = {each.host: each.rank for each in self.rank_infos}
+        self._sharing = Sharing(server, self.rank_infos, bool(options.share_device) and backend.can_share_device)
 
     async def start(self) -> None:
         """Opens every rank's device. A rank that cannot is out of the run."""
-        if self.hub.lost and not self.backend.restartable:
-            raise CollbenchError(f"{self.backend.name} needs every rank, and {'; '.join(self.hub.losses())}")
+        server = self.server
+        if server.lost and not self.backend.restartable:
+            raise CollbenchError(f"{self.backend.name} needs every rank, and {'; '.join(server.losses())}")
         await self._sharing.start_mps()
-        opened, faults = {}, []
-        for rank, outcome in (await self._open_each(sorted(self.hub.greetings))).items():
-            if isinstance(outcome, Fault):
-                faults.append(outcome)
-                self.hub.give_up(rank, f"could not open its device ({outcome.reason})")
-            else:
-                opened[rank] = outcome
+        replies, faults = await self._open_each(server.handshakes.keys() - server.lost.keys())
+        for rank, fault in faults.items():
+            server.give_up(rank, f"could not open its device ({fault.reason})")
+        opened = {rank: reply for rank, reply in replies.items() if isinstance(reply, DeviceOpened)}
         if not opened:
-            raise UsageError(f"no rank could open its device: {faults[0].reason}")
-        sharers = Counter(facts["memory_id"] for facts in opened.values())
-        for rank, facts in opened.items():
-            vars(self.rank_infos[rank]).update(facts["seat"])
-            facts["host"]["versions"] |= self.hub.greetings[rank]["survey"]["installed"].get("versions", {})
-            self._journal.run.info.hosts.setdefault(self.hub.hosts[rank], Host(**facts["host"]))
-            self.budgets[rank] = facts["spare_bytes"] // sharers[facts["memory_id"]]
-        mark_sharing(self.rank_infos, bool(self.options.share_device), self.hub.hosts, self.backend)
+            raise UsageError(f"no rank could open its device: {faults[min(faults)].reason}")
+        sharers = Counter(each.memory_id for each in opened.values())
+        for rank, each in opened.items():
+            self.rank_infos[rank] = each.rank_info
+            each.host.versions |= server.handshakes[rank].probe.versions
+            self._journal.run.info.hosts.setdefault(server.hosts[rank], each.host)
+            self._spare_bytes[rank] = each.spare_bytes // sharers[each.memory_id]
+        mark_sharing(self.rank_infos, bool(self.options.share_device), server.hosts, self.backend)
+
+    def node(self, rank: int) -> int:
+        """A number that the ranks of one host share."""
+        return self._nodes[self.rank_infos[rank].host]
+
+    def spare_bytes(self, ranks: Iterable[int]) -> int | None:
+        return min((self._spare_bytes[rank] for rank in ranks if rank in self._spare_bytes), default=None)
 
     async def adopt(self, round_: Round) -> None:
         """Ends the workers that do not suit the round. Each is started again when a group needs it."""
@@ -70,29 +85,22 @@ class Workforce:
         fresh = round_.fresh_workers or previous.fresh_workers
         unsuited = {rank for rank in self._running if fresh or round_.setting_of(rank) != previous.setting_of(rank)}
         if self.backend.restartable and unsuited:
-            await self.stop(unsuited)
+            await self._stop(unsuited)
 
-    async def read_counters(self) -> dict[str, Message]:
-        """Each host's port counters, through one of its workers. A host that cannot tell is left out."""
-        readers = {self.hub.hosts[rank]: rank for rank in self._running - self.hub.lost.keys()}
-        task = {"do": "read_counters"}
-        answers = await asyncio.gather(
-            *(perform(self.hub, {rank: task}, self.options.timeout_seconds) for rank in readers.values()),
-            return_exceptions=True,
-        )
-        return {host: answer[0] for host, answer in zip(readers, answers, strict=True) if isinstance(answer, list)}
-
-    def node(self, rank: int) -> int:
-        return self._nodes[self.rank_infos[rank].host]
-
-    async def restore(self, ranks: Iterable[int]) -> None:
-        if self._spoiled_by:
-            where = name_ranks(self._spoiled_by, self.hub.hosts)
-            raise Fault("skipped", f"{self.backend.name} cannot be restarted after the fault in the group of {where}")
-        if self._round.has_own_workers and not self.backend.restartable:
-            raise Fault("skipped", f"{self.backend.name} cannot be restarted with another setting")
-        if missing := [rank for rank in ranks if rank not in self._running]:
-            await self._open(missing)
+    async def restore(self, groups: list[Group], on_fault: Callable[[Group, Fault], object]) -> list[Group]:
+        """Starts the workers that these groups lack, and returns the groups that have all of theirs."""
+        whole, opening = set(), []
+        for group in groups:
+            if fault := self.monitor.fault_of_lost(group.ranks) or self._cannot_restart():
+                on_fault(group, fault)
+            elif missing := [rank for rank in group.ranks if rank not in self._running]:
+                self._running.update(missing)
+                self.monitor.tell_each(group, {rank: self._open_task(rank) for rank in missing})
+                opening.append(group)
+            else:
+                whole.add(group)
+        whole.update(await self.monitor.wait(opening, on_fault, setting_up=True))
+        return [group for group in groups if group in whole]
 
     async def replace(self, ranks: set[int]) -> set[int]:
         """Ends these workers, and returns all that were ended."""
@@ -103,66 +111,87 @@ class Workforce:
         if self._sharing.mps_folders:
             # A client killed in mid-kernel breaks the MPS server for all the others.
             ranks = ranks | self._sharing.mps_folders.keys()
-        await self.stop(ranks)
+        await self._stop(ranks)
         await self._sharing.start_mps()
         # Now, while the new server has no client that its refusal would cut off.
-        outcomes = await self._open_each(sorted(self._sharing.mps_folders))
-        await self.stop({rank for rank, outcome in outcomes.items() if isinstance(outcome, Fault)})
+        _, faults = await self._open_each(set(self._sharing.mps_folders))
+        await self._stop(set(faults))
         return ranks
 
-    async def stop(self, ranks: set[int]) -> None:
-        if not self.backend.restartable and not self._spoiled_by and self._journal.run.info.state == "complete":
+    async def read_counters(self) -> dict[str, dict[str, int]]:
+        """Each host's port counters, through one of its workers. A host that cannot tell is left out."""
+        usable = set() if self._spoiled_by else self._running - self.server.lost.keys()
+        readers = {self.server.hosts[rank]: rank for rank in usable}
+        replies, _ = await self._ask_each(dict.fromkeys(readers.values(), ReadCounters()))
+        return {self.server.hosts[rank]: each.counts for rank, each in replies.items() if isinstance(each, Counters)}
+
+    async def close(self, run_is_whole: bool) -> None:
+        if run_is_whole and not self.backend.restartable and not self._spoiled_by:
             # Or mpirun would call a good run a failure.
-            with suppress(Fault):
-                await perform(self.hub, {rank: {"do": "close"} for rank in self._running}, self.options.timeout_seconds)
+            everyone = RankGroup(sorted(self._running))
+            self.monitor.tell_each(everyone, dict.fromkeys(everyone.ranks, CloseLibrary()))
+            await self.monitor.wait([everyone], lambda group, fault: None)
+        await self._stop(set(self.server.handshakes))
+
+    async def _stop(self, ranks: set[int]) -> None:
         self._running -= ranks
-        request = {"do": "stop", "keep_files": self.options.debug}
-        for rank in ranks & self.hub.lost.keys():
-            self.hub.notify(rank, request | {"keep_files": False})
-        answers = await self.hub.poll(sorted(ranks - self.hub.lost.keys()), request, 2 * GRACE_SECONDS)
+        self.server.send(ranks & self.server.lost.keys(), StopWorker(keep_files=False))
+        answers = await self.server.ask(ranks, StopWorker(self.options.debug), WorkerStopped, 2 * GRACE_SECONDS)
+        self.monitor.forget(ranks)
         for rank, answer in answers.items():
-            for name, text in answer.get("files", {}).items():
+            for name, text in answer.files.items():
                 if text:
                     self._journal.keep_debug_file(rank, name, text)
 
-    async def _open_each(self, ranks: list[int]) -> dict[int, Message | Fault]:
+    async def _open_each(self, ranks: set[int]) -> tuple[dict[int, Reply], dict[int, Fault]]:
         """If a rank cannot open its device under MPS, all of MPS's clients are opened again without it."""
+        self._running |= ranks
+        replies, faults = await self._ask_each({rank: self._open_task(rank) for rank in sorted(ranks)}, setting_up=True)
+        clients = self._sharing.mps_folders.keys() - self.server.lost.keys()
+        refused = [fault for rank, fault in faults.items() if rank in clients and fault.status != "skipped"]
+        if not refused or not self.backend.restartable:
+            return replies, faults
+        self._warn(f"going on without MPS, so ranks on one GPU take turns. Under MPS, {refused[0].reason}")
+        await self._stop(clients)
+        await self._sharing.give_up_mps()
+        new_replies, new_faults = await self._open_each(clients)
+        replies = {rank: reply for rank, reply in replies.items() if rank not in clients} | new_replies
+        return replies, {rank: fault for rank, fault in faults.items() if rank not in clients} | new_faults
 
-        async def attempt(rank: int) -> Message | Fault:
-            try:
-                return (await self._open([rank]))[0]
-            except Fault as fault:
-                return fault
+    async def _ask_each(
+        self, tasks: Mapping[int, Task], setting_up: bool = False
+    ) -> tuple[dict[int, Reply], dict[int, Fault]]:
+        """For tasks in which no rank depends on another."""
+        singles = [RankGroup([rank]) for rank in tasks]
+        for single, (rank, task) in zip(singles, tasks.items(), strict=True):
+            self.monitor.tell_each(single, {rank: task})
+        faults: dict[int, Fault] = {}
+        answered = await self.monitor.wait(singles, lambda one, fault: faults.update({one.ranks[0]: fault}), setting_up)
+        return {rank: reply for single in answered for rank, reply in single.replies.items()}, faults
 
-        outcomes = dict(zip(ranks, await asyncio.gather(*map(attempt, ranks)), strict=True))
-        clients = sorted(self._sharing.mps_folders.keys() - self.hub.lost.keys())
-        for outcome in map(outcomes.get, clients):
-            if isinstance(outcome, Fault) and outcome.status != "skipped" and self.backend.restartable:
-                self._warn(f"going on without MPS, so ranks on one GPU take turns. Under MPS, {outcome.reason}")
-                await self.stop(set(clients))
-                await self._sharing.give_up_mps()
-                return outcomes | await self._open_each(clients)
-        return outcomes
+    def _cannot_restart(self) -> Fault | None:
+        if self._spoiled_by:
+            where = name_ranks(self._spoiled_by, self.server.hosts)
+            return Fault("skipped", f"{self.backend.name} cannot be restarted after the fault in the group of {where}")
+        if self._round.has_own_workers and not self.backend.restartable:
+            return Fault("skipped", f"{self.backend.name} cannot be restarted with another setting")
+        return None
 
-    async def _open(self, ranks: list[int]) -> list[Message]:
-        self._running.update(ranks)
-        return await perform(self.hub, {rank: self._open_task(rank) for rank in ranks}, self.options.setup_seconds)
-
-    def _open_task(self, rank: int) -> Message:
-        return {
-            "do": "open",
-            "backend": self.backend.name,
-            "method": asdict(self.options.method),
-            "store_port": self._store_port,
-            "rank_0_host": None,  # the supervisor fills it in
-            "setup": {
-                "world": self.hub.world,
-                "rank": rank,
-                "device_index": device_index(self.rank_infos[rank]),
-                "debug": self.options.debug,
-                "loopback": self._loopback,
-                **self._sharing.setup_of(rank),
-                "setting": self._round.setting_of(rank),
-                "op": next((case.op for case in self._round.cases), None),
-            },
-        }
+    def _open_task(self, rank: int) -> OpenDevice:
+        setup = Setup(
+            rank=rank,
+            device_index=device_index(self.rank_infos[rank]),
+            mode=self.options.method.mode,
+            debug=self.options.debug,
+            loopback=self._loopback,
+            setting=self._round.setting_of(rank),
+            collective=next((case.collective for case in self._round.cases), None),
+            world=self.server.world,
+        )
+        return OpenDevice(
+            self.backend.name,
+            self.options.method,
+            self._sharing.added_to(setup),
+            self.rank_infos[rank],
+            self._store_port,
+        )

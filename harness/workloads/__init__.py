@@ -1,1 +1,1 @@
-"""What is timed: each workload's buffers, calls and data check."""
+"""What is timed. A folder is a family: `__init__` is its spec, which loads no torch, and `steps` has its calls."""

@@ -1,26 +1,27 @@
-"""The steps of each kind of case."""
+"""The families of workloads, and which one an op belongs to."""
 
-from collections.abc import Callable
+from collbench.backends.base import Backend
+from collbench.core.cases import Case
+from collbench.core.plugins import exported
+from collbench.core.records import Measurement
+from collbench.workloads.base import Workload
 
-from collbench.backends.comm import Comm
-from collbench.core.cases import MOE, Case
-from collbench.core.ops import MATMUL_OPS
-from collbench.workloads.collectives.composites import CpExchange, gradient_steps
-from collbench.workloads.collectives.steps import COLLECTIVES
-from collbench.workloads.matmul.steps import matmul_steps
-from collbench.workloads.moe.steps import moe_steps
-from collbench.workloads.pool import Pool
-from collbench.workloads.step import Step
+WORKLOADS: list[Workload] = exported("collbench.workloads", "WORKLOAD")
+SWEEP_OPS = tuple(op for workload in WORKLOADS for op in workload.sweep_ops)
 
-_WORKLOADS: dict[str, Callable[[Case, Comm, Pool], list[Step]]] = {
-    MOE: moe_steps,
-    "grad_alltoall_sum": gradient_steps,
-    "cp_exchange": lambda case, comm, pool: [CpExchange(case, comm, pool)],
-    **dict.fromkeys(MATMUL_OPS, matmul_steps),
-}
+_BY_OP = {op: workload for workload in WORKLOADS for op in (*workload.sweep_ops, *workload.other_ops)}
+_UNKNOWN = Workload()
 
 
-def steps_for(case: Case, comm: Comm, pool: Pool) -> list[Step]:
-    if case.op in COLLECTIVES:
-        return [COLLECTIVES[case.op](case, comm, pool)]
-    return _WORKLOADS[case.op](case, comm, pool)
+def workload_for(op: str) -> Workload:
+    return _BY_OP[op]
+
+
+def workload_of(row: Measurement) -> Workload:
+    """An imported program may bear any name."""
+    return _BY_OP.get(row.op, _UNKNOWN) if row.source == "collbench" else _UNKNOWN
+
+
+def skip_reason(case: Case, ranks: int, backend: Backend | None, mode: str) -> str | None:
+    reason = case.skip_reason or workload_for(case.op).skip_reason(case, ranks)
+    return reason or (backend.skip_reason(case, mode) if backend else None)

@@ -30,8 +30,8 @@ class Pattern:
     start: int = 0
     tolerance: float = 0  # relative; at 0 the bits must match
 
-    def from_position(self, position: int) -> "Pattern":
-        return replace(self, start=self.start + position)
+    def from_offset(self, offset: int) -> "Pattern":
+        return replace(self, start=self.start + offset)
 
     def fill(self, buffer: Tensor) -> None:
         for _, block, values in self._blocks(buffer):

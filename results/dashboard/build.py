@@ -13,14 +13,14 @@ import numpy as np
 from collbench.core.findings import Verdict
 from collbench.core.grouping import grouped
 from collbench.core.naming import counted, some
-from collbench.core.records import FAULTS, Measurement
-from collbench.core.series import CIRCUMSTANCES, by_title, key_of, sweep_of
+from collbench.core.records import CIRCUMSTANCES, FAULTS, Measurement
+from collbench.core.series import by_title, key_of, sweep_of
 from collbench.core.terminal import figure
 from collbench.core.units import format_size
 from collbench.results.curves import landmarks
 from collbench.results.dashboard.trends import trend_views
 from collbench.results.dashboard.views import Charts
-from collbench.results.history.check import Check
+from collbench.results.history.check import HistoryCheck
 from collbench.results.history.facts import HOSTS, facts_of
 from collbench.results.history.table import History
 from collbench.results.journal import Run
@@ -30,7 +30,7 @@ from collbench.results.reader import read_run
 _MOST_RUNS_DRAWN = 12
 
 
-def render_page(check: Check, verdict_on: Callable[[Run], Verdict | None]) -> str:
+def render_page(check: HistoryCheck, verdict_on: Callable[[Run], Verdict | None]) -> str:
     """`verdict_on` is asked about the last run that has a verdict stored, or else about the last run."""
     history = check.history
     runs = [read_run(path) for path in _latest_runs(history)]
@@ -50,7 +50,7 @@ def render_page(check: Check, verdict_on: Callable[[Run], Verdict | None]) -> st
             "nodes": charts.nodes(),
             "stages": charts.stages(),
             "sms": charts.by_sms(),
-            "moe": charts.moe(),
+            "moe": charts.backends(),
         },
     }
     own = files(__package__)

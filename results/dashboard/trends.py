@@ -7,12 +7,12 @@ import numpy as np
 
 from collbench.core.series import describe
 from collbench.results.dashboard.views import View
-from collbench.results.history.check import Check
+from collbench.results.history.check import HistoryCheck
 from collbench.results.history.facts import VERSION, differences
 from collbench.results.history.table import median_by_run
 
 
-def trend_views(check: Check) -> list[View]:
+def trend_views(check: HistoryCheck) -> list[View]:
     """Sweeps with a regression come first, and open on its size."""
     history = check.history
     marks: dict[int, list[list[int]]] = {}

@@ -4,17 +4,17 @@ import statistics
 from typing import Any
 
 from collbench.core.grouping import grouped
-from collbench.core.moe_shape import OPTIONS, options_in
 from collbench.core.naming import some
-from collbench.core.records import FAULTS, Measurement
-from collbench.core.series import CIRCUMSTANCES, common, describe, key_of, sweep_of
+from collbench.core.ops import OPS
+from collbench.core.records import CIRCUMSTANCES, FAULTS, Measurement
+from collbench.core.series import common, describe, key_of, sweep_of
 from collbench.core.units import format_size
-from collbench.results.ceilings import ceiling_gb_per_s
+from collbench.workloads.catalog import workload_of
 
 View = dict[str, Any]
 Rows = list[Measurement]
 
-# What differs between the backends of one MoE comparison.
+# What differs between the backends of one comparison.
 _OF_A_BACKEND = ("backend", "setting", "dtype", "mode")
 _IN_A_LABEL = ("op", "group", "ranks", "nodes", "stage", "in_place")
 
@@ -110,19 +110,20 @@ class Charts:
                 views.append(_view(rows, lines=lines, rate_name=_rate_name(rows)))
         return views
 
-    def moe(self) -> list[View]:
+    def backends(self) -> list[View]:
+        """Side by side, for the workloads that are swept over something other than size."""
         views = []
-        steps = (row for row in self._timed if row.is_moe)
-        for rows in grouped(steps, _moe_problem).values():
-            shared, bars = common([_moe_variant(row) for row in rows]), []
-            for own in grouped(rows, lambda row: key_of(_moe_variant(row))).values():
-                parts = [str(value) for name, value in _moe_variant(own[0]).items() if value and name not in shared]
-                by_tokens = sorted(grouped(own, lambda row: (row.shape or {}).get("tokens", 0)).items())
+        steps = (row for row in self._timed if workload_of(row).swept_over)
+        for rows in grouped(steps, _problem).values():
+            shared, bars = common([_variant(row) for row in rows]), []
+            for own in grouped(rows, lambda row: key_of(_variant(row))).values():
+                parts = [str(value) for name, value in _variant(own[0]).items() if value and name not in shared]
+                points = sorted(grouped(own, _point).items())
                 bars.append(
                     {
                         "name": ", ".join(parts) or own[0].backend,
-                        "x": [str(tokens) for tokens, _ in by_tokens],
-                        "y": [statistics.median(row.time_us or 0 for row in each) for _, each in by_tokens],
+                        "x": [str(point) for point, _ in points],
+                        "y": [statistics.median(row.time_us or 0 for row in each) for _, each in points],
                     }
                 )
             shape = common([row.shape or {} for row in rows])
@@ -133,7 +134,7 @@ class Charts:
     def _ceiling(self, row: Measurement) -> float | None:
         if not self._link or row.shared_device:
             return None
-        return ceiling_gb_per_s(row.op, len(row.ranks), len(row.hosts), self._link)
+        return OPS[row.op].ceiling_gb_per_s(len(row.ranks), len(row.hosts), self._link) if row.op in OPS else None
 
 
 def _view(rows: Rows, **figures: Any) -> View:
@@ -178,12 +179,17 @@ def _job(row: Measurement) -> tuple[str, ...]:
     return row.source, row.op, row.group
 
 
-def _moe_problem(row: Measurement) -> str:
-    shape = {name: value for name, value in (row.shape or {}).items() if name not in ("tokens", *OPTIONS)}
+def _point(row: Measurement) -> int:
+    return int((row.shape or {})[workload_of(row).swept_over or ""] or 0)
+
+
+def _problem(row: Measurement) -> str:
+    varying = workload_of(row).swept_over, *workload_of(row).backend_options
+    shape = {name: value for name, value in (row.shape or {}).items() if name not in varying}
     return key_of(sweep_of(row) | {"shape": shape}, without=(*_OF_A_BACKEND, *CIRCUMSTANCES))
 
 
-def _moe_variant(row: Measurement) -> dict[str, Any]:
-    options = options_in(row)
+def _variant(row: Measurement) -> dict[str, Any]:
+    options = row.options(workload_of(row).backend_options)
     named = {name: getattr(row, name) for name in _OF_A_BACKEND if name != "setting"}
     return named | {name: f"{name}={value}" for name, value in options.items()}

@@ -37,10 +37,10 @@ def _table(rows: list[Measurement], rank_infos: dict[int, RankInfo]) -> list[str
         f"# Exported by collbench: {first.group} group {first.group_index}",
     ]
     lines += ["#", "# Using devices"]
-    for position, rank in enumerate(first.ranks):
+    for group_rank, rank in enumerate(first.ranks):
         if (rank_info := rank_infos.get(rank)) and rank_info.host:
             where = f"on {rank_info.host:>10} device {rank_info.local_rank or 0:2}"
-            lines.append(f"#  Rank {position:2} Group  0 Pid    N/A {where} [] {rank_info.device or ''}".rstrip())
+            lines.append(f"#  Rank {group_rank:2} Group  0 Pid    N/A {where} [] {rank_info.device or ''}".rstrip())
     lines += ["#", f"#{'out-of-place':>74}{'in-place':>31}", "#" + _columns(_NAMES)[1:], "#" + _columns(_UNITS)[1:]]
     for pair in _side_by_side([row for row in rows if row.status in ("ok", "wrong")]):
         lines.append(_columns((*_case(next(iter(pair.values()))), *_half(pair.get(False)), *_half(pair.get(True)))))

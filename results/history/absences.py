@@ -5,8 +5,8 @@ from collections.abc import Hashable, Sequence
 
 import numpy as np
 
-from collbench.core.records import FAULTS
-from collbench.core.series import CIRCUMSTANCES, key_of
+from collbench.core.records import CIRCUMSTANCES, FAULTS
+from collbench.core.series import key_of
 from collbench.results.history.digest import STATUSES, Rows
 from collbench.results.history.regressions import Regression
 from collbench.results.history.table import History, Integers, split_where_changed

@@ -12,11 +12,12 @@ from collbench.core.bounds import Count
 from collbench.core.errors import UsageError
 from collbench.core.files import replace_file
 from collbench.core.series import key_of
+from collbench.core.stored import build
 from collbench.results.history.folding import Line
 from collbench.results.history.regressions import Regression
 from collbench.results.history.table import History
 from collbench.results.journal import now
-from collbench.results.reader import build, reading
+from collbench.results.reader import reading
 
 FOLDER = "accepted"
 # With more nights a step may be dated anew, and its neighbours may show too.

@@ -15,7 +15,7 @@ from collbench.results.history.table import History
 
 
 @dataclass
-class Check:
+class HistoryCheck:
     history: History
     series: int  # that had runs enough to be judged
     regressions: list[Line]
@@ -68,7 +68,7 @@ class Check:
         }
 
 
-def check_history(folder: Path, history: History, least_change: float) -> Check:
+def check_history(folder: Path, history: History, least_change: float) -> HistoryCheck:
     slowdowns, series = find_slowdowns(history, least_change)
     acceptances = read_acceptances(folder, history.passed_over)
     standing: list[Regression] = []
@@ -76,7 +76,7 @@ def check_history(folder: Path, history: History, least_change: float) -> Check:
     for each in find_absences(history) + slowdowns:
         (accepted if any(acceptance.covers(history, each) for acceptance in acceptances) else standing).append(each)
     lines = fold(history, standing)
-    return Check(
+    return HistoryCheck(
         history,
         series,
         regressions=[line for line in lines if line.confirmed],

@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 
 from collbench.core.errors import UsageError
 from collbench.core.files import replace_file
+from collbench.core.ops import moves_data
 from collbench.core.records import INFO_FILE, ROWS_FILE, Measurement, Status
 from collbench.core.series import key_of, sweep_of
 from collbench.results.history.facts import facts_of
@@ -88,18 +89,18 @@ def _digest(run: Run, written_ns: int) -> Digest:
     texts: dict[str, dict[str, int]] = {kind: {} for kind in TEXTS}
     slots: Counter[tuple[int, int, int]] = Counter()
 
-    def position(kind: str, text: str) -> int:
+    def index_of(kind: str, text: str) -> int:
         return texts[kind].setdefault(text, len(texts[kind]))
 
     rows, previous = [], None
     for row in run.measurements:
-        if row.status == "ok" and not row.size_bytes and row.op != "barrier":
+        if row.status == "ok" and not row.size_bytes and moves_data(row.op):
             continue  # nccl-tests times sizes that round down to nothing
         if (own := (sweep_of(row), row.hosts)) != previous:  # most rows differ from the last only in their size
-            sweep, hosts = position("sweep", key_of(own[0])), position("hosts", json.dumps(sorted(row.hosts)))
+            sweep, hosts = index_of("sweep", key_of(own[0])), index_of("hosts", json.dumps(sorted(row.hosts)))
             previous = own
         slots[sweep, row.size_bytes, hosts] += 1
-        place = (position("note", _note(row)), slots[sweep, row.size_bytes, hosts] - 1, row.group_index)
+        place = (index_of("note", _note(row)), slots[sweep, row.size_bytes, hosts] - 1, row.group_index)
         time = row.time_us if row.status == "ok" and row.time_us else np.nan
         doubt = math.log(row.time_high_us / row.time_low_us) / 2 if row.time_high_us and row.time_low_us else 0
         rows.append((0, sweep, hosts, *place, row.size_bytes, time, doubt, STATUSES.index(row.status)))

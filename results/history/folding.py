@@ -9,7 +9,8 @@ import numpy as np
 
 from collbench.core.grouping import grouped
 from collbench.core.naming import counted, some, spans
-from collbench.core.series import CIRCUMSTANCES, common, describe, key_of
+from collbench.core.records import CIRCUMSTANCES
+from collbench.core.series import common, describe, key_of
 from collbench.core.units import format_size
 from collbench.results.history.facts import differences
 from collbench.results.history.regressions import Regression

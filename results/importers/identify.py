@@ -45,8 +45,10 @@ def bus_factor_fits(launch: Launch, op: str, ranks: int | None) -> bool:
         if reading.time_us and reading.busbw is not None
     ]
     # Most, not all: a time that was printed coarsely must not rule an op out.
-    misfits = sum(not low * rate * 0.98 - _PRINTED_TO <= bus <= high * rate * 1.02 + _PRINTED_TO for rate, bus in rates)
-    return misfits <= len(rates) // 5
+    outliers = sum(
+        not low * rate * 0.98 - _PRINTED_TO <= bus <= high * rate * 1.02 + _PRINTED_TO for rate, bus in rates
+    )
+    return outliers <= len(rates) // 5
 
 
 def adds_up(reading: Reading, op: str) -> bool:

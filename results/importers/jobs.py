@@ -9,7 +9,7 @@ from collbench.results.importers.rows import Interpreter
 
 
 @dataclass
-class Job:
+class LoggedJob:
     """Launches that follow one another on the same devices, and measure no case twice."""
 
     launches: list[Launch] = field(default_factory=list)
@@ -29,13 +29,13 @@ class Job:
         return same_place and known.source == launch.source and _cases(self.rows).isdisjoint(_cases(rows))
 
 
-def jobs_of(launches: Iterable[Launch], interpreter: Interpreter) -> Iterator[Job]:
-    job = Job()
+def jobs_of(launches: Iterable[Launch], interpreter: Interpreter) -> Iterator[LoggedJob]:
+    job = LoggedJob()
     for launch in launches:
         rows = interpreter.rows(launch)
         if job.launches and not job.goes_on_with(launch, rows):
             yield job
-            job = Job()
+            job = LoggedJob()
         job.launches.append(launch)
         job.rows += rows
     if job.launches:

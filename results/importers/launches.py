@@ -24,7 +24,7 @@ class NotALog(UsageError):
 
 
 @dataclass(frozen=True)
-class Device:
+class LoggedDevice:
     host: str
     number: int
     bus: str
@@ -64,7 +64,7 @@ class Launch:
     last_bytes: int | None = None
     step: tuple[int, str] | None = None  # by how much, and "factor" or "bytes"
     columns: list[str] | None = None
-    devices: dict[int, Device] = field(default_factory=dict)
+    devices: dict[int, LoggedDevice] = field(default_factory=dict)
     versions: dict[str, str | None] = field(default_factory=dict)
     environment: dict[str, str] = field(default_factory=dict)
     readings: list[Reading] = field(default_factory=list)
@@ -85,7 +85,7 @@ class Launch:
         """More than one under NCCL_TESTS_SPLIT."""
         return len({device.group for device in self.devices.values()}) or 1
 
-    def add_device(self, rank: int, device: Device) -> None:
+    def add_device(self, rank: int, device: LoggedDevice) -> None:
         if not 0 <= rank < LARGEST_WORLD:
             raise UsageError(f"{self.where}: rank {rank} is outside the limit of {LARGEST_WORLD:,} ranks")
         self.devices[rank] = device

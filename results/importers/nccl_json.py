@@ -8,8 +8,8 @@ from typing import Any
 
 from collbench.core.errors import UsageError
 from collbench.results.importers.launches import (
-    Device,
     Launch,
+    LoggedDevice,
     NotALog,
     Reading,
     checked_figure,
@@ -85,7 +85,8 @@ def _launch(document: dict[str, Any], name: str) -> Launch:
     for entry in config.get("devices", ()):
         host, bus, model = (entry[key].strip() for key in ("hostname", "device_hex", "device_info"))
         launch.add_device(
-            _count(entry["rank"]), Device(host, _count(entry["device"]), bus, model, _count(entry.get("group", 0)))
+            _count(entry["rank"]),
+            LoggedDevice(host, _count(entry["device"]), bus, model, _count(entry.get("group", 0))),
         )
     for result in document.get("results", ()):
         for in_place, key in ((False, "out_of_place"), (True, "in_place")):

@@ -1,10 +1,10 @@
 """A launch as measurements."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from collbench.backends.nccl import log as nccl_log
 from collbench.core.naming import some
 from collbench.core.ops import OPS
 from collbench.core.privacy import redact
@@ -21,7 +21,6 @@ _HALF_THE_LAST_DIGIT = 0.00501
 class Interpreter:
     op: str | None  # for logs that do not say
     ranks: int | None  # the same
-    observe: Callable[[str], Fields]  # what the library did, from lines of its debug log
     warnings: list[str] = field(default_factory=list)
 
     def warn(self, text: str) -> None:
@@ -36,7 +35,7 @@ class Interpreter:
         in_group = count // launch.groups or None
         op = settle_op(launch, in_group, self.op, self.warn)
         self._advise(launch, op, in_group)
-        common: Fields = self.observe("\n".join(launch.connection_lines.values())) | {
+        common: Fields = _paths("\n".join(launch.connection_lines.values())) | {
             "op": op,
             "source": launch.source,
             "backend": launch.source[:4],
@@ -56,9 +55,9 @@ class Interpreter:
                 size = format_size(reading.size_bytes)
                 self.warn(f"{launch.where}: a row of {size} is left out, since its time and bandwidth disagree")
                 continue
-            tuning = launch.tuning_lines.get(reading.size_bytes)
+            tuning = nccl_log.tuning(launch.tuning_lines.get(reading.size_bytes, ""))._asdict()
             fields = _case(op, reading) | _figures(reading, factor) | _status(reading, unplaced_wrong)
-            rows.append(Measurement(**(self.observe(tuning) if tuning else {}) | common | method | fields))
+            rows.append(Measurement(**tuning | common | method | fields))
         if failure := _failure(launch):
             rows.append(Measurement(**common | _case(op, _unfinished(launch)), status="failed", reason=failure))
         return rows
@@ -130,3 +129,9 @@ def _unfinished(launch: Launch) -> Reading:
         return Reading(size_bytes=size or 0)
     last, first = launch.readings[-1], launch.readings[0]
     return replace(last, size_bytes=last.size_bytes if size is None else size, in_place=first.in_place)
+
+
+def _paths(log: str) -> Fields:
+    connections = nccl_log.Connections()
+    connections.read(log)
+    return {"transports": connections.transport_names, "gpudirect_rdma": connections.gpudirect_rdma}

@@ -11,9 +11,9 @@ from typing import Any
 from collbench.core.errors import UsageError
 from collbench.core.naming import counted, some
 from collbench.core.privacy import storable
-from collbench.core.records import FAULTS, Host, RankInfo, RunInfo
+from collbench.core.records import FAULTS, HostInfo, RankInfo, RunInfo
 from collbench.results.curves import calibrate
-from collbench.results.importers.jobs import Job, jobs_of
+from collbench.results.importers.jobs import LoggedJob, jobs_of
 from collbench.results.importers.rows import Interpreter
 from collbench.results.importers.sources import Source
 from collbench.results.journal import Journal, folder_name, stamp
@@ -93,9 +93,9 @@ class _Writer:
         self._done: set[tuple[str, int]] = set()
         self.repeats = 0
 
-    def add(self, job: Job, date: datetime, rank_count: int) -> None:
+    def add(self, job: LoggedJob, date: datetime, rank_count: int) -> None:
         info, result = self._info, self._result
-        ranks = self._seat(job, rank_count)
+        ranks = self._ranks_of(job, rank_count)
         for row in job.rows:
             row.group_index = result.jobs
             if len(row.ranks) == rank_count:
@@ -121,7 +121,7 @@ class _Writer:
         self._journal.save_info()
         return self._result
 
-    def _seat(self, job: Job, rank_count: int) -> list[int]:
+    def _ranks_of(self, job: LoggedJob, rank_count: int) -> list[int]:
         """A device keeps one rank throughout the run, whichever jobs it served."""
         devices = job.listing.devices
         numbered = Counter((device.host, device.number) for device in devices.values())
@@ -142,10 +142,10 @@ class _Writer:
             ranks.append(self._ranks[host, local_rank])
         return ranks
 
-    def _describe_hosts(self, job: Job) -> None:
+    def _describe_hosts(self, job: LoggedJob) -> None:
         for launch in job.launches:
             environment = storable(launch.environment)
             for name in launch.hosts:
-                host = self._info.hosts.setdefault(name, Host(versions={}, environment={}, rdma_nics=[]))
+                host = self._info.hosts.setdefault(name, HostInfo(versions={}, environment={}, rdma_nics=[]))
                 host.versions |= launch.versions
                 host.environment |= environment

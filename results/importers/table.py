@@ -16,7 +16,7 @@ _CELLS_READ = 4  # time, algbw, busbw and the check; per-iteration figures may f
 
 
 @dataclass
-class Layout:
+class TableLayout:
     has_root: bool
     halves: tuple[bool, ...] = (False, True)  # whether each is in place
     width: int = _CELLS_READ
@@ -25,7 +25,7 @@ class Layout:
     cpu_time: bool = False
 
     @classmethod
-    def of(cls, columns: list[str], only_in_place: bool) -> "Layout":
+    def of(cls, columns: list[str], only_in_place: bool) -> "TableLayout":
         starts = [index for index, name in enumerate(columns) if name in _TIME_COLUMNS]
         return cls(
             has_root="root" in columns,
@@ -37,7 +37,7 @@ class Layout:
         )
 
     @classmethod
-    def of_whole_row(cls, cells: list[str]) -> "Layout | None":
+    def of_whole_row(cls, cells: list[str]) -> "TableLayout | None":
         """For an excerpt that has lost the table's heading."""
         halves, has_root = divmod(len(cells), _CELLS_READ)
         if halves not in (2, 4) or has_root > 1:
@@ -59,10 +59,10 @@ class Row:
         start = Reading(size_bytes=int(match[1]), count=int(match[2]), dtype=match[3], redop=match[4])
         return cls(line, start, cells_at(text, match.end()))
 
-    def is_whole(self, layout: Layout) -> bool:
+    def is_whole(self, layout: TableLayout) -> bool:
         return len(self.cells) >= layout.has_root + layout.width * (len(layout.halves) - 1) + _CELLS_READ
 
-    def readings(self, layout: Layout) -> tuple[list[Reading], Reading | None]:
+    def readings(self, layout: TableLayout) -> tuple[list[Reading], Reading | None]:
         """The halves that are whole, and the first that is not. Raises ValueError on figures that cannot be."""
         start, cells = self.start, self.cells[layout.has_root :]
         if layout.has_root and self.cells:
@@ -86,7 +86,7 @@ def cells_at(text: str, position: int = 0) -> list[str]:
     return cells
 
 
-def _filled(reading: Reading, cells: list[str], layout: Layout) -> Reading:
+def _filled(reading: Reading, cells: list[str], layout: TableLayout) -> Reading:
     time, reading.algbw, reading.busbw, check = map(_number, cells)
     if layout.cpu_time:
         reading.host_us = time

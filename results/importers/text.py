@@ -7,9 +7,9 @@ from typing import NoReturn
 
 from collbench.core.errors import UsageError
 from collbench.results.importers import debug, hccl
-from collbench.results.importers.launches import Device, Launch, Warn, library_version, op_named, op_of_program
+from collbench.results.importers.launches import Launch, LoggedDevice, Warn, library_version, op_named, op_of_program
 from collbench.results.importers.lines import date_in, split_prefix
-from collbench.results.importers.table import Layout, Row, cells_at
+from collbench.results.importers.table import Row, TableLayout, cells_at
 
 _FAILURE = re.compile(r"(?<![\w.-])([\w.-]+): (Test \w+ failure .*)| \.\. ([\w.-]+)(?: pid \d+)?: (Test failure .*)")
 _SOURCE_FILE = re.compile(r"failure (?:\S*/)?(\w+)\.cu")
@@ -26,7 +26,7 @@ class _Stream:
     launch: Launch
     reached: int
     after_unfinished: bool
-    layout: Layout | None = None
+    layout: TableLayout | None = None
     only_in_place: bool = False
     row: Row | None = None
     largest: dict[tuple[object, ...], int] = field(default_factory=dict)
@@ -164,7 +164,7 @@ class _Reader:
         launch, rank = self._at(_DEVICES).launch, int(match[1])
         if rank in launch.devices:
             self._mixed()
-        launch.add_device(rank, Device(match[3], int(match[4]), match[5], match[6], int(match[2] or 0)))
+        launch.add_device(rank, LoggedDevice(match[3], int(match[4]), match[5], match[6], int(match[2] or 0)))
 
     def _reduced(self, match: re.Match[str]) -> None:
         if launch := self._current():
@@ -186,7 +186,7 @@ class _Reader:
     def _columns(self, match: re.Match[str]) -> None:
         stream = self._at(_COLUMNS)
         columns = match[0].split()
-        stream.launch.columns, stream.layout = columns, Layout.of(columns, stream.only_in_place)
+        stream.launch.columns, stream.layout = columns, TableLayout.of(columns, stream.only_in_place)
 
     def _footer(self, match: re.Match[str]) -> None:
         if stream := self.streams.get(self._label) or self._latest:
@@ -199,7 +199,7 @@ class _Reader:
     def _row(self, row: Row) -> None:
         stream, start = self._at(_ROWS), row.start
         self._end_row(stream)
-        stream.layout = stream.layout or Layout.of_whole_row(row.cells)
+        stream.layout = stream.layout or TableLayout.of_whole_row(row.cells)
         if stream.layout is None:
             self._warn(f"line {row.line} of {self._name} is left out: it is a cut row, under no table heading")
             return

@@ -1,5 +1,6 @@
 """A whole run: its heading, its tables and how it ended."""
 
+from collbench.core.grouping import grouped
 from collbench.core.naming import counted, some
 from collbench.core.terminal import say
 from collbench.results.curves import by_curve
@@ -7,7 +8,7 @@ from collbench.results.journal import Run
 from collbench.results.reports.curves import print_curve
 from collbench.results.reports.variations import print_variations
 from collbench.results.reports.verdict import present_verdict
-from collbench.workloads.moe.report import print_moe
+from collbench.workloads.catalog import workload_of
 
 _UNFINISHED = {
     "running": "This run was killed, or is still going: these are the cases that it finished.",
@@ -24,9 +25,11 @@ def print_run(run: Run, each_group: bool = False) -> None:
     indexes = sorted({row.group_index for row in run.measurements})
     for chosen in [{index} for index in indexes] if each_group else [set(indexes)]:
         rows = [row for row in run.measurements if row.group_index in chosen]
-        for curve in by_curve(row for row in rows if not row.setting and not row.is_moe):
+        for curve in by_curve(row for row in rows if not row.setting and not workload_of(row).swept_over):
             print_curve(curve)
-        print_moe([row for row in rows if row.is_moe])
+        for workload, own in grouped(rows, workload_of).items():
+            if workload.swept_over:
+                workload.print_rows(own)
         print_variations(rows)
     say()
     info = run.info

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from collbench.core.cases import MOE_STEPS
 from collbench.core.cells import overlap_cells, print_troubles
 from collbench.core.grouping import grouped
 from collbench.core.records import Measurement
@@ -10,30 +9,31 @@ from collbench.core.terminal import figure, print_table, say
 from collbench.core.units import format_size
 from collbench.results.reports.curves import title
 from collbench.results.variations import compare_values
+from collbench.workloads.catalog import workload_of
 
 
 def _table_of(row: Measurement) -> str:
-    shared = {"op": None, "shape": None} if row.is_moe else {}
+    shared = {"op": None, "shape": None} if workload_of(row).swept_over else {}
     return repr(row.curve | {"setting": None} | shared)
 
 
 def print_variations(rows: list[Measurement]) -> None:
     for varied in grouped((row for row in rows if row.setting), _table_of).values():
         first, contests = varied[0], compare_values(varied)
-        is_moe = first.is_moe
+        swept_over = workload_of(first).swept_over
         groups = len({row.group_index for row in varied})
         say()
-        say(f"{first.backend}, {first.dtype}" if is_moe else title(varied, groups, "slowest"))
+        say(f"{first.backend}, {first.dtype}" if swept_over else title(varied, groups, "slowest"))
         say(f"Microseconds under each {contests[0]['setting']}:")
-        print_table([_line(contest) for contest in contests], left=("step", "winner"))
-        if not is_moe:
+        print_table([_line(contest, swept_over) for contest in contests], left=("step", "winner"))
+        if not swept_over:
             _print_overlap(varied)
             print_troubles(varied)
 
 
-def _line(contest: dict[str, Any]) -> dict[str, str]:
-    if contest["op"] in MOE_STEPS:
-        line = {"tokens": str(contest["shape"]["tokens"]), "step": contest["op"].replace("_", " ")}
+def _line(contest: dict[str, Any], swept_over: str | None) -> dict[str, str]:
+    if swept_over:
+        line = {swept_over: str(contest["shape"][swept_over]), "step": contest["op"].replace("_", " ")}
     else:
         line = {"size": format_size(contest["size_bytes"])}
     for each in contest["values"]:

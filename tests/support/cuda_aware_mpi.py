@@ -1,7 +1,7 @@
 """Lets MPI take the simulated GPU's memory, which is the host's. Installed by importing it."""
 
 import support.simulated_gpu  # noqa: F401
-from collbench.backends.catalog import Backend
+from collbench.backends.base import Backend
 
 
 def load(self, real=Backend.load):

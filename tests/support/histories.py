@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from collbench.core.records import Host, RankInfo
+from collbench.core.records import HostInfo, RankInfo
 from collbench.results.history.digest import ROW, Summary
 from collbench.results.history.table import History
 from collbench.results.journal import Journal
@@ -20,7 +20,7 @@ def date_of(night):
 
 def store(folder, night, rows, nccl="2.28.9", **fields):
     names = list(dict.fromkeys(host for each in rows for host in each.hosts))
-    hosts = {name: Host(versions={"nccl": nccl}, environment={}, rdma_nics=[]) for name in names}
+    hosts = {name: HostInfo(versions={"nccl": nccl}, environment={}, rdma_nics=[]) for name in names}
     rank_infos = [RankInfo(rank=rank, host=name, local_rank=0) for rank, name in enumerate(names)]
     usual = {
         "started": date_of(night),

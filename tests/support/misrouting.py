@@ -3,12 +3,12 @@
 import os
 from dataclasses import replace
 
-from collbench.backends.alltoall.adapter import AllToAll
+from collbench.backends.alltoall.adapter import AllToAllDispatcher
 
 WHAT = os.environ["MISROUTING"]
 
 
-def delivery(self, dispatched, real=AllToAll.delivery):
+def delivery(self, dispatched, real=AllToAllDispatcher.delivery):
     found = real(self, dispatched)
     if WHAT == "lost":
         found.experts[0] = -1
@@ -21,8 +21,8 @@ def delivery(self, dispatched, real=AllToAll.delivery):
     return found
 
 
-def combine(self, outputs, dispatched, real=AllToAll.combine):
+def combine(self, outputs, dispatched, real=AllToAllDispatcher.combine):
     return real(self, outputs.flip(0) if WHAT == "combine" else outputs, dispatched)
 
 
-AllToAll.delivery, AllToAll.combine = delivery, combine
+AllToAllDispatcher.delivery, AllToAllDispatcher.combine = delivery, combine

@@ -1,7 +1,11 @@
 """Records for tests that need no processes."""
 
+from collbench import __version__
+from collbench.backends.discovery import DeviceProbe
 from collbench.core.findings import Finding, Verdict
 from collbench.core.records import Measurement, RunInfo
+from collbench.runtime.probe import RankProbe
+from collbench.runtime.protocol import Handshake
 
 
 def row(size_bytes=1024, time_us=10.0, **fields):
@@ -20,3 +24,9 @@ def verdict(*findings, **fields):
     usual = {"verdict": "fail", "rounds": 1, "doubts": [], "not_covered": [], "held_to": [], "worst_interval": None}
     usual |= {"good_hosts": "", "bad_hosts": "", "link_gb_per_s": None, "baseline": {}, "thresholds": {}}
     return Verdict(findings=[Finding(**each) for each in findings], **usual | fields)
+
+
+def handshake(rank, world, host="a", devices=0, **fields):
+    probe = RankProbe("nccl" if devices else "gloo", DeviceProbe(devices))
+    usual = {"job": "job", "version": __version__, "process": f"p{rank}", "local_rank": None, "siblings": []}
+    return Handshake(rank=rank, world=world, host=host, **usual | {"probe": probe} | fields)

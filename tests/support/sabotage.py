@@ -6,8 +6,8 @@ import time
 from collbench.backends.comm import Library
 from collbench.backends.torch_comm import TorchComm
 from collbench.measure.timing import Timer
-from collbench.workloads.catalog import COLLECTIVES  # noqa: F401 - loads every subclass
-from collbench.workloads.collectives.steps import Collective
+from collbench.workloads.collectives import composites  # noqa: F401 - loads every subclass
+from collbench.workloads.collectives.plain import Collective
 
 WHAT, RANK, *SIZE = os.environ["SABOTAGE"].split(",")
 guilty = False

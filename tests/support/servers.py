@@ -1,19 +1,20 @@
 """Stand-ins for servers: sysfs trees as the kernel lays them out, tools that print as the real ones do, and NVML."""
 
 import ctypes
-import json
 import shlex
 import struct
 from collections import defaultdict
-from functools import partial
 from itertools import count
 from types import SimpleNamespace
 
 import pynvml
 
-from collbench.cli import doctor
+from collbench.backends.discovery import DeviceProbe
 from collbench.hosts.inspection import inspect_host, read_host
+from collbench.runtime.probe import RankProbe
+from collbench.runtime.protocol import decode_report, encode
 from support.recorded_nvml import install_nvml
+from support.records import handshake
 
 _LINK = {"link_width": 16, "link_speed": "32.0 GT/s PCIe"}
 _PER_GPU = (
@@ -113,17 +114,12 @@ class Server:
         self.install_nvml(patch, self.gpus)
         return inspect_host(self.root)
 
-    def probe(self, monkeypatch, tasks):
+    def probes(self, patch, tasks):
         """What each of srun's tasks sends to rank 0, given the GPUs that its cgroup lets it open."""
-        monkeypatch.setattr(doctor, "read_host", partial(read_host, self.root))
-        probes = []
-        for rank, indices in enumerate(tasks):
-            step = {"STEP_NODELIST": "node", "NTASKS": len(tasks), "PROCID": rank, "LOCALID": rank}
-            for name, value in step.items():
-                monkeypatch.setenv(f"SLURM_{name}", str(value))
-            self.install_nvml(monkeypatch.setattr, [self.gpus[index] for index in indices])
-            probes.append(json.loads(json.dumps(doctor.HostChecks().probe())))
-        return probes
+        for local_rank, indices in enumerate(tasks):
+            self.install_nvml(patch, [self.gpus[index] for index in indices])
+            probe = RankProbe("gloo", DeviceProbe(), host=read_host(self.root, first=not local_rank))
+            yield decode_report(encode(handshake(local_rank, len(tasks), probe=probe))).probe
 
     def install_nvml(self, patch, gpus):
         """NVML answers as the recorded H200 did, but for each GPU's place and for what a test has changed."""

@@ -13,7 +13,7 @@ from collbench.audit.planner import Audit, AuditOptions
 from collbench.audit.references import References, link_rate_of_nics
 from collbench.audit.verdict import judge
 from collbench.backends.catalog import BACKENDS
-from collbench.core.records import Host, Measurement, RankInfo
+from collbench.core.records import HostInfo, Measurement, RankInfo
 from collbench.hosts.nccl_settings import hca_allows
 from collbench.hosts.near_nics import near_nics
 from collbench.hosts.ports import rdma_ports
@@ -124,7 +124,9 @@ class ServerCluster(Cluster):
                 self.ports[server] = [port for port in rdma_ports(System(server.root)) if port.active]
                 reports[server] = server.inspect(patch.setattr)
                 self.probes[server] = self._probe(server, patch)
-            self.info.hosts[self.names[node]] = Host(versions={}, environment={}, rdma_nics=[], report=reports[server])
+            self.info.hosts[self.names[node]] = HostInfo(
+                versions={}, environment={}, rdma_nics=[], report=reports[server]
+            )
         for rank_info in self.rank_infos:
             rank_info.device_uuid = f"GPU-{rank_info.local_rank}"
 

@@ -5,6 +5,7 @@ writes each call's tensors to calls.jsonl. It makes the source's checks: on impo
 cluster has a network plugin, and no mlx5_0.
 
 SIMULATED_GIN is what the network offers: "full", "rail" (as a multi-plane one does) or "none", which breaks IBGDA too.
+With "no NIC", the host has no RDMA device.
 SIMULATED_NVLINK is the GB/s that nvidia-smi gives, and SIMULATED_DEEPEP_ERROR an error for the first dispatch.
 """
 
@@ -21,6 +22,7 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from collbench.runtime import worker
 from support import deepep_limits
 from support import simulated_gpu as gpu
 from support.recorded_nvml import RECORDED
@@ -340,6 +342,7 @@ def properties(device, real=torch.cuda.get_device_properties):
 
 
 dist.init_process_group, torch.cuda.get_device_properties = load_the_plugin, properties
+worker.rdma_device_names = lambda: [] if GIN == "no NIC" else ["ibp1s0"]
 sys.meta_path.insert(0, Importer())
 deep_ep = types.ModuleType("deep_ep")
 deep_ep.__version__, deep_ep.Config = VERSION, Config

@@ -1,9 +1,9 @@
-"""Replaces every workload by one of two steps, the first of which blocks the host. Installed by importing it."""
+"""Replaces every collective by one of two steps, the first of which blocks the host. Installed by importing it."""
 
 import time
 
 import support.simulated_gpu as gpu
-from collbench.runtime import worker as bench
+from collbench.workloads.collectives import steps
 from collbench.workloads.step import Mismatch, Step
 
 
@@ -30,4 +30,4 @@ def steps_for(case, comm, pool):
     return [Timed("first", 3000, True), Timed("second", 50, False, wrong=case.size_bytes == 16)]
 
 
-bench.steps_for = steps_for
+steps.steps_for = steps_for

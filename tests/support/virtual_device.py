@@ -16,8 +16,10 @@ from collbench.backends.comm import Support
 from collbench.backends.devices.base import Accelerator
 from collbench.core.statistics import median_interval
 from collbench.measure import timing
+from collbench.measure.heartbeat import Heartbeat
 from collbench.measure.method import Method
-from collbench.runtime.worker_process import Heartbeat
+from collbench.measure.sample_count import Steadiness
+from support.records import row
 
 # The host's costs, in seconds. Those of a collective and of a capture were measured beside an H100.
 COLLECTIVE, CAPTURE, LAUNCH = 26e-6, 400e-6, 5e-6
@@ -105,6 +107,7 @@ class VirtualComm:
 
     def __init__(self, device, size, call_us):
         self.device, self.size, self._call_us = device, size, call_us
+        self.steadiness = Steadiness()
 
     def support(self, case):
         self._seconds = self._call_us(case.op, case.size_bytes) / 1e6
@@ -131,15 +134,24 @@ class VirtualComm:
 def sample(step, method=Method(), concurrent=False):  # noqa: B008 - it is frozen
     """The timer's phases after its check, as a worker takes them. Gives the samples, and the calls in each."""
     timer = timing.Timer(step, step.comm, method, Heartbeat())
+    steadiness, own = step.comm.steadiness, row(step.size_bytes, op=step.name, shape=getattr(step, "shape", None))
     with step.comm.device.clock():
         timer.warm_up(concurrent)
-        return timer.sample().slowest, timer.calls
+        timings = timer.sample(steadiness.vouches_for(own))
+    steadiness.note(own, timer.was_steady(timings))
+    return timings.slowest, timer.calls
 
 
-def plain_step(comm, size_bytes, call_us, name="all_reduce", **identity):
+def plain_step(comm, size_bytes, call_us, name="all_reduce", shape=None):
     """A step with no buffers."""
     call = partial(comm.call, call_us / 1e6)
-    fields = {"name": name, "size_bytes": size_bytes, "identity": identity, "blocks_host": False}
+    fields = {
+        "name": name,
+        "size_bytes": size_bytes,
+        "shape": shape,
+        "blocks_host": False,
+        "prepares_with_peers": False,
+    }
     return SimpleNamespace(comm=comm, prepare=lambda count: [call] * count, **fields)
 
 

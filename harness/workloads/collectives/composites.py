@@ -1,5 +1,6 @@
 """Patterns that DeepSeek-V4 builds from several collectives."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -10,8 +11,9 @@ from torch import Tensor
 from collbench.backends.comm import Comm
 from collbench.backends.devices.base import Call
 from collbench.core.cases import Case
+from collbench.core.records import Measurement
 from collbench.workloads import patterns
-from collbench.workloads.collectives.steps import AllGather, ReduceScatter
+from collbench.workloads.collectives.plain import AllGather, ReduceScatter
 from collbench.workloads.pool import Pool
 from collbench.workloads.step import Mismatch, Step
 
@@ -34,8 +36,11 @@ class _GradientSum(ReduceScatter):
         places = (self.group_rank * self.share + torch.arange(len(found))) % _GRADIENT_PERIOD
         exact = torch.stack([each.period.cpu().double() for each in gradients]).sum(0)[places]
         error = float((found - exact).norm() / exact.norm())
-        self.facts = {"relative_error": error if np.isfinite(error) else None}
+        self._error = error if np.isfinite(error) else None
         return super().check()
+
+    def conclude(self, row: Measurement, time_us: float) -> None:
+        row.relative_error = self._error
 
     def _gradients(self, rank: int) -> patterns.Pattern:
         values = np.random.default_rng(rank).normal(size=_GRADIENT_PERIOD)
@@ -63,10 +68,16 @@ class GradAllToAllSum(_GradientSum):
         torch.sum(shares, 0, dtype=torch.float32, out=self._sum)
 
 
-def gradient_steps(case: Case, comm: Comm, pool: Pool) -> list[Step]:
-    usual = _GradientSum(replace(case, op="reduce_scatter", redop="sum"), comm, pool)
-    usual.identity = {"redop": "sum", "shape": {"beside": case.op}}
-    return [GradAllToAllSum(case, comm, pool), usual]
+class UsualGradientSum(_GradientSum):
+    """The reduce_scatter that GradAllToAllSum stands in for."""
+
+    def __init__(self, case: Case, comm: Comm, pool: Pool) -> None:
+        super().__init__(replace(case, op="reduce_scatter", redop="sum", carried_by=None), comm, pool)
+        self._beside = case.op
+
+    def describe(self, row: Measurement) -> None:
+        super().describe(row)
+        row.redop, row.shape = self.redop, {"beside": self._beside}
 
 
 class CpExchange(AllGather):
@@ -74,7 +85,7 @@ class CpExchange(AllGather):
 
     def __init__(self, case: Case, comm: Comm, pool: Pool) -> None:
         super().__init__(case, comm, pool)
-        tail_bytes = (case.shape or {})["tail_bytes"]
+        tail_bytes = case.number("tail_bytes")
         self.bus_bytes += tail_bytes
         self._tails = torch.zeros((2, tail_bytes), dtype=torch.uint8, device=comm.device.torch_device).unbind()
         self._next = self.group_rank + 1 if self.group_rank + 1 < comm.size else None
@@ -95,3 +106,9 @@ class CpExchange(AllGather):
     def _send_and_gather(self, source: Tensor, target: Tensor) -> None:
         self.comm.sendrecv(self._tails[0], self._tails[1], self._next, self._previous)
         self.comm.all_gather(source, target)
+
+
+COMPOSITES: dict[str, list[Callable[[Case, Comm, Pool], Step]]] = {
+    "grad_alltoall_sum": [GradAllToAllSum, UsualGradientSum],
+    "cp_exchange": [CpExchange],
+}

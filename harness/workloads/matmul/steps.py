@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,7 +10,9 @@ from collbench.backends.comm import Comm, Product
 from collbench.backends.devices.base import Accelerator, Call
 from collbench.core.cases import Case
 from collbench.core.ops import OPS
+from collbench.core.records import Measurement
 from collbench.workloads import patterns
+from collbench.workloads.matmul import MATMUL_OPS
 from collbench.workloads.pool import Pool
 from collbench.workloads.step import Mismatch, Step
 
@@ -21,11 +22,10 @@ class _Operands:
 
     def __init__(self, case: Case, comm: Comm) -> None:
         self.case, self._comm = case, comm
-        self._gathers, self._scatters = case.op == "all_gather_matmul", case.op == "matmul_reduce_scatter"
-        shape = case.shape or {}
-        self._k, self._n = shape["k"], shape["n"]
+        self._gathers, self._scatters = case.collective == "all_gather", case.collective == "reduce_scatter"
+        self._k, self._n = case.number("k"), case.number("n")
         self._dtype = getattr(torch, case.dtype or "")
-        self._rows = case.size_bytes // self._dtype.itemsize // shape[OPS[case.op].row_length or ""]
+        self._rows = case.size_bytes // self._dtype.itemsize // case.number(MATMUL_OPS[case.op].row_length)
         self._share = self._rows // comm.size
         self.left = self._empty(self._share if self._gathers else self._rows, self._k)
         self.right, self._product = self._empty(self._k, self._n), self._empty(self._rows, self._n)
@@ -72,7 +72,7 @@ class _Operands:
                 self._terms(group_rank).fill(share)
         else:
             total = patterns.reduction(self._comm.size, "sum", self._dtype, due.device)
-            total.from_position(self._comm.group_rank * due.numel() * self._scatters).fill(due.view(-1))
+            total.from_offset(self._comm.group_rank * due.numel() * self._scatters).fill(due.view(-1))
         return due
 
     def _empty(self, rows: int, columns: int) -> Tensor:
@@ -91,8 +91,7 @@ class _Form(Step):
     def __init__(self, operands: _Operands, ranks: int, multiply: Product | str, unfused: "_Form | None") -> None:
         case = operands.case
         self.name, self.size_bytes, self.algorithm_bytes = case.op, case.size_bytes, case.size_bytes
-        self.bus_bytes = case.size_bytes * OPS[case.op].bus_factor(ranks)
-        self.identity = {"shape": {**(case.shape or {}), "form": "fused" if unfused else "unfused"}}
+        self.bus_bytes = case.size_bytes * OPS[case.collective].bus_factor(ranks)
         self._operands, self._unfused = operands, unfused
         if isinstance(multiply, str):
             self.skip_reason = multiply
@@ -105,16 +104,18 @@ class _Form(Step):
     def check(self) -> Mismatch | None:
         return self._operands.check(self._multiply)
 
-    def conclude(self, time_us: float) -> dict[str, Any]:
+    def describe(self, row: Measurement) -> None:
+        row.shape = {**(row.shape or {}), "form": "fused" if self._unfused else "unfused"}
+
+    def conclude(self, row: Measurement, time_us: float) -> None:
         self.time_us = time_us
-        return {"fused_gain": self._unfused.time_us / time_us} if self._unfused else {}
+        row.fused_gain = self._unfused.time_us / time_us if self._unfused else None
 
-    def inspect(self, device: Accelerator) -> dict[str, Any]:
+    def inspect(self, row: Measurement, device: Accelerator) -> None:
         """The widest kernel is the matmul's, which says nothing of what the communication costs."""
-        return {}
 
 
-def matmul_steps(case: Case, comm: Comm, pool: Pool) -> list[Step]:
+def steps_for(case: Case, comm: Comm, pool: Pool) -> list[Step]:
     operands = _Operands(case, comm)
     unfused = _Form(operands, comm.size, comm.support(case).skip_reason or operands.unfused, None)
     return [unfused, _Form(operands, comm.size, comm.fused(case), unfused)]

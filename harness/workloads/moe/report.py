@@ -2,19 +2,20 @@
 
 from collections import defaultdict
 
-from collbench.core.cases import MOE_STEPS
 from collbench.core.cells import overlap_cells, print_troubles, shared_mark, status_cell, time_cells
-from collbench.core.moe_shape import MoeShape, options_in
+from collbench.core.moe_shape import OPTIONS, MoeShape
 from collbench.core.naming import counted, some
 from collbench.core.records import Measurement
 from collbench.core.terminal import figure, print_table, say
 from collbench.core.units import format_size
 
+STEPS = ("dispatch", "combine", "round_trip")
+
 
 def print_moe(rows: list[Measurement]) -> None:
     tables: dict[str | None, dict[tuple[int, int, str], list[Measurement]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
-        tables[row.dtype][(row.shape or {})["tokens"], MOE_STEPS.index(row.op), _backend_name(row)].append(row)
+        tables[row.dtype][MoeShape.stored_in(row).tokens, STEPS.index(row.op), _backend_name(row)].append(row)
     for lines in tables.values():
         together = [row for line in lines.values() for row in line]
         say()
@@ -25,15 +26,15 @@ def print_moe(rows: list[Measurement]) -> None:
 
 
 def _backend_name(row: Measurement) -> str:
-    options = options_in(row)
+    options = row.options(OPTIONS)
     return " ".join(
-        [row.backend, *(value if name == "kernel" else f"{name}={value}" for name, value in options.items())]
+        [row.backend, *(str(value) if name == "kernel" else f"{name}={value}" for name, value in options.items())]
     )
 
 
 def _title(rows: list[Measurement]) -> str:
     first = rows[0]
-    shape = MoeShape(**first.shape or {})
+    shape = MoeShape.stored_in(first)
     groups = len({row.group_index for row in rows})
     members = counted(len(first.ranks), "rank")
     parts = [

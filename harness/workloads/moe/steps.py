@@ -4,17 +4,18 @@ import re
 import statistics
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 
+from collbench.backends.catalog import DISPATCHERS
 from collbench.backends.comm import Comm
 from collbench.backends.devices.base import Accelerator, Call, Kernel
-from collbench.backends.dispatchers import DISPATCHERS
-from collbench.core.cases import MOE_STEPS, Case
+from collbench.core.cases import Case
 from collbench.core.moe_shape import FP8, MoeShape
+from collbench.core.records import Measurement
 from collbench.core.units import gb_per_s
+from collbench.workloads.moe.report import STEPS
 from collbench.workloads.moe.routing import Routes, route, to_slots
 from collbench.workloads.moe.tokens import Tokens
 from collbench.workloads.moe.traffic import count_traffic
@@ -89,18 +90,13 @@ class MoeStep(Step):
         self.name, self.size_bytes, self._layer = name, case.size_bytes, layer
         self._parts = ("dispatch", "combine") if name == "round_trip" else (name,)
         self.blocks_host = "dispatch" in self._parts and layer.dispatcher.dispatch_blocks_host
+        self.prepares_with_peers = layer.dispatcher.paired
         self.repeatable = name == "round_trip" or not layer.dispatcher.paired
         traffic = layer.traffic
         token_bytes = sum(layer.shape.token_bytes(layer.fp8 and part == "dispatch") for part in self._parts)
         self.algorithm_bytes = traffic.delivered * token_bytes
         self.bus_bytes = (traffic.within_nodes + traffic.between_nodes) * token_bytes
-        self.facts = {
-            "logical_bytes": self.algorithm_bytes,
-            "wire_bytes": self.bus_bytes,
-            "wire_bytes_within_nodes": traffic.within_nodes * token_bytes,
-            "wire_bytes_between_nodes": traffic.between_nodes * token_bytes,
-            "imbalance": traffic.imbalance,
-        }
+        self._token_bytes = token_bytes
 
     def prepare(self, count: int) -> Sequence[Call]:
         self._layer.make_way_for(self._parts[0])
@@ -109,28 +105,32 @@ class MoeStep(Step):
     def check(self) -> Mismatch | None:
         return self._layer.check(combining="combine" in self._parts)
 
-    def inspect(self, device: Accelerator) -> dict[str, Any]:
+    def conclude(self, row: Measurement, time_us: float) -> None:
+        traffic = self._layer.traffic
+        row.logical_bytes, row.wire_bytes, row.imbalance = self.algorithm_bytes, self.bus_bytes, traffic.imbalance
+        row.wire_bytes_within_nodes = traffic.within_nodes * self._token_bytes
+        row.wire_bytes_between_nodes = traffic.between_nodes * self._token_bytes
+
+    def inspect(self, row: Measurement, device: Accelerator) -> None:
         dispatcher = self._layer.dispatcher
         kernels = device.profile(
             [partial(self._layer.call_cold, device, call) for call in self.prepare(_PROFILED_CALLS)]
         )
-        sms, kernel_us = _summary(kernels, dispatcher.main_kernels)
-        epilogue_sms, epilogue_us = _summary(kernels, dispatcher.epilogue_kernels)
-        found = {"sms": sms, "kernel_us": kernel_us, "epilogue_sms": epilogue_sms, "epilogue_us": epilogue_us}
+        row.sms, row.kernel_us = _summary(kernels, dispatcher.main_kernels)
+        row.epilogue_sms, row.epilogue_us = _summary(kernels, dispatcher.epilogue_kernels)
         accounts = list(filter(None, map(dispatcher.own_accounting, self._parts)))
-        if accounts and kernel_us:
+        if accounts and row.kernel_us:
             counted = sum(self._layer.traffic.by_unit[unit] * each for unit, each in accounts)
-            found["deepep_gb_per_s"] = gb_per_s(counted, kernel_us)
-        return found
+            row.deepep_gb_per_s = gb_per_s(counted, row.kernel_us)
 
     def close(self) -> None:
-        if self.name == MOE_STEPS[-1]:
+        if self.name == STEPS[-1]:
             self._layer.dispatcher.close()
 
 
-def moe_steps(case: Case, comm: Comm, pool: Pool) -> list[Step]:
+def steps_for(case: Case, comm: Comm, pool: Pool) -> list[Step]:
     layer = Layer(case, comm, pool)
-    return [MoeStep(name, case, layer) for name in MOE_STEPS]
+    return [MoeStep(name, case, layer) for name in STEPS]
 
 
 def _gathered(own: Routes, shape: MoeShape, comm: Comm) -> Routes:

@@ -19,7 +19,7 @@ _BLOCK_ROWS = 2048
 
 
 class Tokens:
-    """Token t of position p has the number p x tokens + t. `slots` is the whole group's routing."""
+    """Token t of group rank r has the number r x tokens + t. `slots` is the whole group's routing."""
 
     def __init__(self, shape: MoeShape, slots: Routes, group_rank: int, per_expert: bool, device: torch.device) -> None:
         self._shape, self._group_rank, self._per_expert, self._device = shape, group_rank, per_expert, device
@@ -92,7 +92,7 @@ class Tokens:
             number, expert = divmod(int(odd[0]), self._local_experts)
             sender, token = divmod(number, self._shape.tokens)
             verb = "never reached" if odd[0] in due else "wrongly reached"
-            return Mismatch(odd.size, f"token {token} of position {sender} {verb} local expert {expert}")
+            return Mismatch(odd.size, f"token {token} of group rank {sender} {verb} local expert {expert}")
         extra = 0 if self._per_expert else len(numbers) - int(mine.any(1).sum())
         return Mismatch(extra, "a token came to the rank more than once") if extra else None
 

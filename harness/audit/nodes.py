@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from collbench.core.records import RankInfo
 
 
-class Roster:
+class AuditNodes:
     def __init__(
         self, rank_infos: Sequence[RankInfo], switches: Mapping[str, str], on_no_rail: Collection[int]
     ) -> None:

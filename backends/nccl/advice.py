@@ -8,9 +8,6 @@ from collbench.core.records import Measurement, RunInfo
 
 
 def warnings_for(row: Measurement, info: RunInfo) -> Iterator[str]:
-    if row.shared_device:
-        yield "ranks share a GPU: the figures try the method, and say nothing about NVLink or a network"
-        return
     if not row.transports:
         return
     with_rdma = [name for name in row.hosts if name in info.hosts and info.hosts[name].rdma_nics]

@@ -1,0 +1,37 @@
+"""Runs a benchmark as a command."""
+
+import os
+import sys
+import traceback
+from dataclasses import fields
+from typing import Any, NoReturn
+
+from collbench.cli.options import as_settings, pick
+from collbench.core.errors import CollbenchError
+from collbench.measure.method import Method
+from collbench.plans.benchmark import Benchmark
+from collbench.runtime.job import Job
+from collbench.runtime.launch import launch
+from collbench.runtime.options import JobOptions
+
+
+def measure(benchmark: Benchmark, given: dict[str, Any], **fixed: Any) -> NoReturn:
+    """`fixed` stands for the options that the command does not offer."""
+    job = Job(benchmark, _job_options(given | fixed), ["collbench", *sys.argv[1:]], as_settings(given))
+    try:
+        code = launch(job).exit_code
+    except CollbenchError:
+        raise
+    except Exception:
+        traceback.print_exc()
+        code = 1
+    # An orderly exit would wait for any worker that is left, and most of a second for torch.
+    os._exit(code)
+
+
+def _job_options(given: dict[str, Any]) -> JobOptions:
+    derived = {
+        "method": pick(Method, given),
+        "setup_seconds": given["setup_seconds"] or 2 * given["timeout_seconds"],
+    }
+    return JobOptions(**{field.name: (given | derived)[field.name] for field in fields(JobOptions)})
