@@ -146,3 +146,8 @@ def test_a_layout_that_needs_more_ranks_says_how_to_start_them():
 def test_one_node_of_cpus_is_not_sent_to_a_reference_that_cannot_settle_it():
     (doubt,) = collbench("audit --backend gloo --json", 3).json["doubts"]
     assert "not judged on CPUs" in doubt
+
+
+def test_group_all_passes_over_axes_of_one_rank():
+    rows = collbench(f"run {QUICK} --ranks 2 --tp 2 --group all -e 8 --json").rows
+    assert [(row["group"], row["status"]) for row in rows] == [("world", "ok"), ("tp", "ok")]

@@ -56,17 +56,31 @@ def test_a_worker_that_is_signalled(number, status):
     assert run.rows[-1]["status"] == "ok"
 
 
-@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGSTOP])
-def test_a_supervisor_that_is_signalled(number):
-    first, *others, victim = plain_ranks(4, f"{LONG} --tp 2 --group tp")
+@pytest.mark.parametrize(
+    ("number", "rank", "send"),
+    [(signal.SIGKILL, 3, os.kill), (signal.SIGSTOP, 2, os.kill), (signal.SIGSTOP, 3, os.killpg)],
+)
+def test_a_supervisor_that_is_signalled(number, rank, send):
+    first, *others = ranks = plain_ranks(4, f"{LONG} --tp 2 --group tp")
     first.await_text("[1/")
-    victim.process.send_signal(number)
+    send(ranks[rank].process.pid, number)
     rows = first.finish(1).rows
-    victim.kill()
-    assert [rank.finish(1).stdout for rank in others] == ["", ""]
+    ranks[rank].kill()
+    assert [each.finish(1).stdout for each in others if each is not ranks[rank]] == ["", ""]
     assert set(statuses(rows, 0)) == {"ok"}
-    assert rows[-2]["suspects"] == [3]
-    assert f"rank 3 on {HOST}" in rows[-2]["reason"]
+    assert rows[-2]["suspects"] == [rank]
+    assert f"rank {rank} on {HOST}" in rows[-2]["reason"]
+
+
+def test_a_stopped_supervisor_whose_worker_goes_on_is_named_after_its_groups_cases():
+    first, second = plain_ranks(2, LONG)
+    first.await_text("[1/")
+    second.process.send_signal(signal.SIGSTOP)
+    run = first.finish(1).json
+    second.kill()
+    assert statuses(run["measurements"], 0) == ["ok"] * 7
+    assert "stopped answering" in run["seats"][1]["problem"]
+    assert f"rank 1 on {HOST} stopped answering" in first.stderr
 
 
 def test_a_rank_that_never_joins():

@@ -1,7 +1,6 @@
 """Each launcher, really launched."""
 
 import socket
-import sys
 
 import psutil
 import pytest
@@ -10,9 +9,11 @@ from collbench.cli.main import COMMANDS, load_command
 from support.commands import (
     COLLBENCH,
     QUICK,
+    TORCHRUN,
     Launch,
     collbench,
     free_port,
+    launcher,
     mpi_environment,
     mpirun,
     mpirun_on_two_hosts,
@@ -22,32 +23,19 @@ from support.commands import (
 )
 from support.network import Network
 
-TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
 SMALL = f"run {QUICK} -b 1K -e 2K --json"
 
 
-def prefix(launcher):
-    if launcher == "torchrun":
-        return [
-            *TORCHRUN,
-            "--nproc-per-node=2",
-            "--master-addr=127.0.0.1",
-            f"--master-port={free_port()}",
-            "--no-python",
-        ]
-    return [*mpirun(launcher), "-n", "2"]
-
-
-@pytest.mark.parametrize("launcher", ["torchrun", "mpich", "openmpi"])
-def test_a_good_run_prints_one_document(launcher):
-    run = collbench(SMALL, program=[*prefix(launcher), *COLLBENCH])
+@pytest.mark.parametrize("how", ["torchrun", "mpich", "openmpi"])
+def test_a_good_run_prints_one_document(how):
+    run = collbench(SMALL, program=[*launcher(how, 2), *COLLBENCH])
     assert [(row["status"], row["ranks"]) for row in run.rows] == [("ok", [0, 1])] * 2
-    assert (run.json["launcher"], run.json["exit_code"]) == ("torchrun" if launcher == "torchrun" else "mpirun", 0)
+    assert (run.json["launcher"], run.json["exit_code"]) == ("torchrun" if how == "torchrun" else "mpirun", 0)
 
 
-@pytest.mark.parametrize("launcher", ["torchrun", "mpich", "openmpi"])
-def test_a_failed_run_fails_its_launcher_after_the_results_are_written(launcher):
-    run = Launch(SMALL, program=[*prefix(launcher), *stand_in("sabotage")], env={"SABOTAGE": "abort,1,1024"}).finish(1)
+@pytest.mark.parametrize("how", ["torchrun", "mpich", "openmpi"])
+def test_a_failed_run_fails_its_launcher_after_the_results_are_written(how):
+    run = Launch(SMALL, program=[*launcher(how, 2), *stand_in("sabotage")], env={"SABOTAGE": "abort,1,1024"}).finish(1)
     assert [row["status"] for row in run.rows] == ["failed", "ok"]
     assert (stored_info()["state"], stored_info()["exit_code"]) == ("complete", 1)
 
@@ -125,3 +113,26 @@ def test_every_rank_hears_that_rank_0_cannot_write():
     first, second = plain_ranks(2, f"{SMALL} --out /proc/runs")
     assert "cannot make a run's folder" in first.finish(2).stderr
     second.finish(2)
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_second_job_on_one_port_fails_both(rank):
+    port = {"MASTER_PORT": free_port()}
+    first, second = plain_ranks(2, "run --backend gloo --precision 0.0001 --json", env=lambda _: port)
+    first.await_text("[1/")
+    (intruder,) = plain_ranks(2, f"{SMALL} --out other", only=[rank], env=lambda _: port)
+    assert "MASTER_PORT" in intruder.finish(None).stderr
+    assert intruder.code != 0
+    assert f"two processes claim to be rank {rank}" in first.finish(2).stderr
+    second.finish(2)
+    assert stored_info()["state"] == "aborted"
+
+
+@pytest.mark.parametrize(("how", "rank"), [("mpich", 1), ("openmpi", 0)])
+def test_mpirun_returns_though_a_supervisor_is_stopped(how, rank):
+    arguments = "run --backend gloo -e 512 --precision 0.0001 --timeout 2 --setup-timeout 12"
+    run = Launch(arguments, program=[*launcher(how, 2), *COLLBENCH])
+    run.await_text("[1/")
+    run.worker(rank).parent().suspend()
+    assert f"rank {rank}" in run.finish(1, seconds=60).stderr
+    assert stored_info()["exit_code"] == 1

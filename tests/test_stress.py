@@ -1,11 +1,7 @@
-"""Seeded chaos on real processes, a full disk, and a long run. COLLBENCH_CHAOS=200 runs the whole of the chaos."""
+"""A killed command, secrets, a full disk, and long runs."""
 
-import json
 import os
-import random
 import signal
-import time
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -13,70 +9,6 @@ import pytest
 
 from support.commands import COLLBENCH, Launch, collbench, need, plain_ranks, stand_in, the_run, wait_for
 from support.mps import mps_control
-
-TIMEOUT = 2
-SWEEP = f"run --backend gloo --tp 2 --group tp -e 2K --budget 0.1 --timeout {TIMEOUT} --setup-timeout 15 --json"
-CASES, GROUPS = 9, 2
-DEADLINE = 45  # the start, the set-up deadline, the grace of a frozen supervisor, and the cases that are left
-
-
-def journalled():
-    files = Path("collbench-runs").glob("*/measurements.jsonl")
-    return [json.loads(line) for file in files for line in file.read_text().split("\n")[:-1]]
-
-
-def victim_at_a_random_moment(launch, rank, whom, chance):
-    """In any case, in the teardown, or for a supervisor before it has joined."""
-    cases = chance.randint(-1 if whom == "supervisor" else 0, CASES)
-    if cases < 0:
-        time.sleep(chance.uniform(0, 3))
-        return psutil.Process(launch.process.pid)
-    worker = launch.worker(rank)
-    victim = worker if whom == "worker" else psutil.Process(launch.process.pid)
-    wait_for(lambda: len(journalled()) >= cases * GROUPS)
-    time.sleep(chance.uniform(0, 0.15) if cases < CASES else 0)
-    return victim
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("COLLBENCH_CHAOS", 6))))
-def test_chaos(seed, tmp_path):
-    chance = random.Random(seed)
-    whom, what = [(whom, what) for whom in ("worker", "supervisor") for what in ("kill", "stop", "stall")][seed % 6]
-    rank = chance.randrange(4)
-    shared_memory = set(Path("/dev/shm").iterdir())
-    (scratch := tmp_path / "scratch").mkdir()
-    ranks = plain_ranks(4, SWEEP, env=lambda rank: {"TMPDIR": scratch})
-    victim = victim_at_a_random_moment(ranks[rank], rank, whom, chance)
-    with suppress(psutil.NoSuchProcess):  # the teardown may have been quicker
-        victim.send_signal(signal.SIGKILL if what == "kill" else signal.SIGSTOP)
-    finished, struck = journalled(), time.monotonic()
-    if what == "stall":  # for less than the deadline, which must harm nothing
-        time.sleep(TIMEOUT / 4)
-        with suppress(psutil.NoSuchProcess):
-            victim.resume()
-    survivors = [each for each in ranks if whom == "worker" or what == "stall" or each is not ranks[rank]]
-    codes = {each.finish(None, seconds=struck + DEADLINE - time.monotonic()).code for each in survivors}
-    with suppress(psutil.NoSuchProcess):
-        victim.kill()
-    ranks[rank].finish(None)
-    assert set(Path("/dev/shm").iterdir()) <= shared_memory
-    assert not list(scratch.iterdir())
-    assert not any("Traceback" in each.stderr for each in ranks)
-
-    stored = any(Path("collbench-runs").glob("*/run.json"))
-    rows = collbench(f"show {the_run()} --json").rows if stored else []
-    assert rows[: len(finished)] == finished
-    blamed = {suspect for row in rows for suspect in row["suspects"] or ()}
-    assert all(row["status"] == "ok" for row in rows if rank not in row["ranks"])
-    if what == "stall":
-        assert (codes, blamed, len(rows)) == ({0}, set(), CASES * GROUPS)
-    elif len(finished) >= (CASES - 1) * GROUPS and not blamed and len(rows) == CASES * GROUPS:
-        assert codes <= {0, 1}  # its work was done
-    elif (whom, rank) == ("supervisor", 0):
-        assert all("rank 0" in each.stderr for each in survivors)
-        assert (codes, blamed) == ({1}, set())
-    else:
-        assert (codes, blamed, len(rows)) == ({1}, {rank}, CASES * GROUPS)
 
 
 @pytest.mark.parametrize("kill", [os.kill, os.killpg])

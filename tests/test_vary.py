@@ -3,12 +3,17 @@
 import numpy as np
 import pytest
 
+from collbench.backends.catalog import BACKENDS
 from collbench.core.errors import UsageError
+from collbench.core.moe_shape import MoeShape
+from collbench.core.records import RankInfo
+from collbench.plans.benchmark import Allocation
+from collbench.plans.moe import MoeOptions, plan_moe
 from collbench.plans.vary import Variation
 from collbench.results.variations import compare_values
 from support.commands import QUICK, collbench, stand_in
 from support.network import Network
-from support.records import row
+from support.records import info, row
 
 
 def on_gpu(arguments, **env):
@@ -72,6 +77,22 @@ def test_an_algorithm_applies_to_the_measured_op_alone():
     assert all_reduce["gain"] == pytest.approx(1, rel=0.01)
     assert (set(outcomes(all_gather).values()), set(outcomes(alltoall).values())) == ({"ok"}, {"skipped"})
     assert any("no algorithm/protocol available" in (row["reason"] or "") for row in run.rows)
+
+
+def test_moe_compares_no_algorithm_on_all_to_all():
+    arguments = "moe --backend alltoall --tokens 4 --hidden 128 --experts 4 --topk 2 --json --vary NCCL_ALGO=Ring,Tree"
+    run = collbench(arguments, None, program=stand_in("simulated_gpu"))
+    assert {(row["status"], "NCCL_ALGO" in row["reason"]) for row in run.rows} == {("skipped", True)}
+
+
+@pytest.mark.parametrize("setting", ["NCCL_MAX_CTAS=2,4", "sms=8,16"])
+def test_moe_gives_each_value_new_workers_in_each_pass(setting):
+    options = MoeOptions(dispatchers=("alltoall",), variation=Variation.parse(setting, ("sms",)))
+    allocation = Allocation(
+        info(seats=[RankInfo(rank=n, host="a") for n in (0, 1)]), BACKENDS["nccl"], {}, {}, pytest.fail
+    )
+    rounds = plan_moe(allocation, "world", [[0, 1]], [MoeShape(4, 128, 4, 2)], options, "isolated")
+    assert [each.fresh_workers for each in rounds] == [True] * 6
 
 
 def test_an_older_nccl_that_falls_back_in_silence_is_caught():

@@ -22,7 +22,8 @@ class GroupChannel:
 
     def any(self, condition: bool) -> bool:
         self._heartbeat.enter_call()
-        return condition or bool(self._comm.all_reduce_max([int(condition)])[0])
+        (anywhere,) = self._comm.all_reduce_max([int(condition)])
+        return condition or bool(anywhere)  # this rank's own word holds, even if the path has spoiled it
 
     def broadcast(self, message: bytes | None) -> bytes:
         """The leader's message."""
