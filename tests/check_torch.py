@@ -1,4 +1,4 @@
-"""The installed wheel beside a CUDA build of torch, with no GPU. `make check-torch` runs this; `make test` does not."""
+"""The installed wheel beside a CUDA build of torch, with no GPU. Only `make check-torch` runs this."""
 
 import ast
 import ctypes
@@ -32,7 +32,7 @@ STAND_INS = {
 ASCEND = re.compile(r"npu|hccl|mc2")
 GPU_PATH = re.compile(r"torch\.cuda|torch\.profiler|pynvml|cuda\.bindings")
 # These hold values of DeepEP, mpi4py or torch_npu too, so only a value that can be followed is checked there.
-WITH_OTHER_LIBRARIES = ("backends/exchanges/", "backends/discovery.py")
+WITH_OTHER_LIBRARIES = ("backends/deepep/", "backends/mpi/", "backends/discovery.py")
 ALIASES = {"self.runtime": torch.cuda}
 # What the libraries return with no type that says so. A use of any other class fails until it is added here.
 HANDED_OUT = (
@@ -54,7 +54,11 @@ def own_names(name):
     for each in reached:
         for _, path in imported(ast.parse(SOURCES[each])):
             module = path.removeprefix("collbench.").replace(".", "/")
-            files = (f"{module}.py", f"{module.rpartition('/')[0]}.py") if path.startswith("collbench.") else ()
+            files = (
+                [f"{each}{end}" for each in (module, module.rpartition("/")[0]) for end in (".py", "/__init__.py")]
+                if path.startswith("collbench.")
+                else ()
+            )
             reached += [file for file in files if file in SOURCES and file not in reached]
     exported = {function for function in re.findall(r"\.(nccl\w+)", SOURCES[name]) if hasattr(libnccl(), function)}
     return exported.union(*(defined_in(SOURCES[each]) for each in reached))

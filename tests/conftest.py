@@ -22,6 +22,11 @@ def _absolute(text):
     return Path(text).absolute()
 
 
+def pytest_itemcollected(item):
+    if item.path.is_relative_to(Path(__file__).parent / "unit"):
+        item.add_marker("quick")
+
+
 def pytest_runtest_setup(item):
     if item.config.option.rehearse and item.get_closest_marker("gpu"):
         return

@@ -1,4 +1,4 @@
-"""Runs the checks of test_gpu.py against the clock, and writes one report. Other options go to pytest."""
+"""Runs the checks of hardware/test_gpu.py against the clock, and writes one report. Other options go to pytest."""
 
 import argparse
 import os
@@ -19,7 +19,8 @@ import pytest
 
 from collbench.core.privacy import redact, storable
 
-CHECKS = Path(__file__).with_name("test_gpu.py")
+TESTS = Path(__file__).parent
+CHECKS = TESTS / "hardware" / "test_gpu.py"
 CHECK_SECONDS = 45  # unless a check has a `deadline` mark
 # Kept back from the whole, for ending the last check's processes.
 CLOSING_SECONDS = 15
@@ -163,7 +164,7 @@ def missing_packages(installed):
 
 def answer(command):
     try:
-        done = subprocess.run(command.split(), capture_output=True, text=True, timeout=10, cwd=CHECKS.parent)
+        done = subprocess.run(command.split(), capture_output=True, text=True, timeout=10, cwd=TESTS)
     except (OSError, subprocess.TimeoutExpired) as error:
         return str(error)
     return done.stdout + done.stderr
@@ -212,7 +213,7 @@ def main():
         os.environ["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
         mode = "--rehearse" if options.rehearse else "--require-hardware"
         # With -vv pytest shortens no value, which could leave half of a secret.
-        fixed = [mode, "-vv", "--tb=short", "-pno:cacheprovider", f"-c{CHECKS.parent.parent / 'pyproject.toml'}"]
+        fixed = [mode, "-vv", "--tb=short", "-pno:cacheprovider", f"-c{TESTS.parent / 'pyproject.toml'}"]
         code = pytest.main([str(options.checks), *fixed, *for_pytest], [proof])
         if code not in (pytest.ExitCode.OK, pytest.ExitCode.TESTS_FAILED):
             proof.problems.append(f"pytest ended with {code!r}.")

@@ -21,7 +21,7 @@ def need_mc2():
     if not SCHEMAS.exists():
         pytest.skip(f"needs the MC2 operators' schemas in {SCHEMAS}")
     if not torch_npu_wheel():
-        pytest.skip("needs the torch-npu wheel, which `make test` downloads")
+        pytest.skip("needs the torch-npu wheel, which `make test-all` downloads")
 
 
 def on_ascend(arguments, expect=0, **env):

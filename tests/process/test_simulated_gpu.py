@@ -28,6 +28,7 @@ def test_the_gate_keeps_the_hosts_cost_out_of_every_op(mode):
         assert mode == "graph" or row["host_us"] > 14
 
 
+@pytest.mark.quick
 def test_what_nccl_did_is_recorded():
     run = simulated("run -b 1M -e 1M --budget 0.02 --json", NCCL_MAX_CTAS=8, SIMULATED_GPUS=3)
     (row,) = run.rows

@@ -1,22 +1,13 @@
 """What is MPI's alone, on MPICH and Open MPI. The rest is in test_contract.py."""
 
 import sys
-from pathlib import Path
 
 import pytest
 
 from support.commands import COLLBENCH, Launch, collbench, mpi_environment, mpirun, stand_in, stored_info
-from support.network import Network
-from support.slurm import Slurm
 
 SMALL = "run --backend mpi -b 1K -e 4K --budget 0.005 --json"
 each_library = pytest.mark.parametrize("flavour", ["mpich", "openmpi"])
-
-
-@pytest.fixture(scope="module")
-def cluster():
-    with Network([1000] * 2) as network, Slurm(network) as slurm:
-        yield slurm
 
 
 def under_mpirun(flavour, arguments, expect=0, program=COLLBENCH, **env):
@@ -54,20 +45,6 @@ def test_an_interrupt_keeps_what_was_measured():
     run.process.terminate()
     assert run.finish(None).code != 0
     assert stored_info()["state"] == "interrupted"
-
-
-@pytest.mark.parametrize(("flavour", "plugin"), [("mpich", "pmi2"), ("openmpi", "pmix"), ("mpich", "none")])
-def test_under_srun(flavour, plugin, cluster):
-    if plugin == "pmix" and not any(Path("/usr/lib").glob("*/pmix2/lib/libpmix.so")):
-        pytest.skip("needs the package libpmix-dev")
-    command = f"--nodes 2 --mpi={plugin} collbench {SMALL} --setup-timeout 20"
-    # Over UCX, MPICH publishes a longer address than Slurm reads.
-    env = {"LD_LIBRARY_PATH": mpi_environment(flavour)["LD_LIBRARY_PATH"], "MPIR_CVAR_CH4_NETMOD": "ofi"}
-    run = cluster.srun(command, env=env)
-    if plugin == "none":
-        assert "sees a world of 1, where 2 ranks were started" in run.finish(2).stderr
-    else:
-        assert [(row["status"], len(row["hosts"])) for row in run.finish().rows] == [("ok", 2)] * 3
 
 
 def test_device_memory_needs_a_cuda_aware_library():

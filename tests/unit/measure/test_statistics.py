@@ -1,6 +1,5 @@
 import importlib
 import itertools
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,6 +8,7 @@ from collbench.core.statistics import median_interval, percentile
 from collbench.measure.method import Method
 from collbench.measure.sample_count import further_count, pilot_count
 from collbench.results.curves import landmarks
+from support.commands import CHECKOUT
 from support.records import row
 from support.virtual_device import NOISES, coverage, plain_comm, plain_step, sample
 
@@ -116,7 +116,7 @@ def test_stopping_early_costs_the_intervals_no_coverage(kind, spread):
 
 
 def test_a_steady_node_of_h100_takes_a_fifth_of_nccl_tests_device_time(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parent.parent / "benchmarks")
+    monkeypatch.syspath_prepend(CHECKOUT / "benchmarks")
     count = importlib.import_module("device_time")
     model = count.MODELS["8 H100"]
     ours = count.outside_the_timer(model)[0] + count.in_the_timer(model, 0.0005, 0).busy

@@ -1,4 +1,3 @@
-import json
 import os
 import pty
 import subprocess
@@ -7,9 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
-from click.testing import CliRunner
 
-from collbench.cli.main import main
 from support.commands import CHECKOUT, DATA, QUICK, Launch, collbench, stored_info
 
 
@@ -18,6 +15,7 @@ def heavy_imports(arguments):
     return run, {line.split("|")[-1].strip() for line in run.stderr.splitlines()} & {"torch", "pandas", "numpy"}
 
 
+@pytest.mark.quick
 def test_help_loads_nothing_heavy():
     run, loaded = heavy_imports("--help")
     assert (run.code, loaded) == (0, set())
@@ -62,35 +60,7 @@ def test_a_bad_option_exits_2_before_anything_starts(arguments, message):
     assert not list(Path().iterdir())
 
 
-def configured(data, *arguments):
-    Path("job.toml").write_bytes(data)
-    return CliRunner().invoke(main, ["layout", "--config", "job.toml", *arguments])
-
-
-def test_a_config_file_serves_several_commands_and_the_command_line_wins():
-    text = b'\xef\xbb\xbftp = 2\r\npp = 2\r\nop = ["all_gather"]\r\njson = true\r\n[layout]\r\nworld = 16\r\n'
-    sizes = json.loads(configured(text, "--pp", "4").stdout)["sizes"]
-    assert (sizes["tp"], sizes["pp"], sizes["dp"]) == (2, 4, 2)
-
-
-@pytest.mark.parametrize(
-    ("data", "message"),
-    [
-        (b"wrld = 4", "did you mean world"),
-        (b"world = 4.5", "--world"),
-        (b"world = true", "--world"),
-        (b"[world]\na = 1", "not a table"),
-        (b"[layout]\nop = 'reduce'", "'op' is not an option"),
-        (b"world = ", "not valid TOML"),
-        ("world = 4".encode("utf-16"), "not UTF-8"),
-    ],
-)
-def test_a_bad_config_file_is_refused(data, message):
-    result = configured(data)
-    assert result.exit_code == 2
-    assert message in result.output
-
-
+@pytest.mark.quick
 def test_run_takes_any_option_from_a_config_file():
     Path("job.toml").write_text(
         '[run]\nop = ["reduce", "gather"]\nb = "1K"\nmax_bytes = 1024\nin-place = true\nout = "x"'
@@ -148,6 +118,7 @@ def test_one_node_of_cpus_is_not_sent_to_a_reference_that_cannot_settle_it():
     assert "not judged on CPUs" in doubt
 
 
+@pytest.mark.quick
 def test_group_all_passes_over_axes_of_one_rank():
     rows = collbench(f"run {QUICK} --ranks 2 --tp 2 --group all -e 8 --json").rows
     assert [(row["group"], row["status"]) for row in rows] == [("world", "ok"), ("tp", "ok")]

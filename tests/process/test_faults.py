@@ -7,7 +7,6 @@ import socket
 import pytest
 
 from support.commands import QUICK, Launch, collbench, plain_ranks, stand_in, stored_info
-from support.network import Network
 
 HOST = socket.gethostname()
 TWO_GROUPS = f"run {QUICK} --ranks 4 --tp 2 --group tp -b 1K -e 4K --timeout 3 --setup-timeout 60 --json"
@@ -46,6 +45,7 @@ def test_a_group_that_keeps_failing_is_not_tried_at_every_size():
 
 
 @pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, "failed"), (signal.SIGSTOP, "timeout")])
+@pytest.mark.quick
 def test_a_worker_that_is_signalled(number, status):
     run = Launch(f"{LONG} --ranks 3")
     run.await_text("[1/")
@@ -126,14 +126,3 @@ def test_an_interrupt_of_any_rank_ends_all():
     second.process.terminate()
     assert first.finish(143).rows
     second.finish(143)
-
-
-def test_a_port_that_drops_large_frames_hangs_its_case_and_blames_no_rank():
-    with Network([1000] * 2) as network:
-        network.drop_large_frames(1)
-        first, second = network.launch(f"run {QUICK} -b 8 -e 2M -f 262144 --timeout 3 --setup-timeout 30 --json")
-        small, large = first.finish(1).rows
-        second.finish(1)
-    assert (small["status"], large["status"], large["suspects"]) == ("ok", "timeout", [])
-    assert "on node" in large["reason"]
-    assert large["never_finished"]

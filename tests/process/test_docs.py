@@ -1,4 +1,4 @@
-"""The manual's commands run, and its links lead somewhere."""
+"""The manual's commands run."""
 
 import re
 import shlex
@@ -7,9 +7,8 @@ import click
 import pytest
 
 from collbench.cli.main import load_command
-from support.commands import CHECKOUT, collbench
+from support.commands import PAGES, collbench
 
-PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 COMMANDS = sorted(
     {
         (match[1] or "", re.split(r"\s+[#>|]", match[2])[0].strip())
@@ -33,17 +32,3 @@ def test_a_command_runs_or_at_least_has_these_options(launcher, arguments):
         command.make_parser(click.Context(command)).parse_args(words)
         flags = {flag for option in command.params for flag in (*option.opts, *option.secondary_opts)}
         assert {word for word in words if word.startswith("--")} <= flags
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links(page):
-    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
-        target = page.parent / file if file else page
-        assert target.exists(), file
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
-
-
-def test_the_readme_lists_every_page():
-    assert all(f"(docs/{page.name})" in PAGES[0].read_text() for page in PAGES[1:])

@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from collbench.core.ops import OPS
 from support.commands import need
 from support.histories import noisy_times, rows_of, store
 from support.in_process import call, document
@@ -144,9 +143,3 @@ def test_a_run_with_no_figure_and_no_verdict_claims_neither(opened):
     page = opened(store("h", 0, [], state="aborted", error="no rank joined"))
     expect(page.locator("#verdict")).to_contain_text("No verdict")
     expect(page.locator("#verdict")).to_contain_text("did not come to its end")
-
-
-def test_ceilings_are_those_of_eight_400_gbit_nics_on_a_node():
-    ceilings = [[round(OPS[op].ceiling_gb_per_s(8 * n, n, 50)) for n in (2, 4, 8)] for op in ("all_reduce", "alltoall")]
-    assert ceilings == [[750, 517, 450], [94, 65, 56]]
-    assert (OPS["all_reduce"].ceiling_gb_per_s(4, 4, 50), OPS["all_reduce"].ceiling_gb_per_s(8, 1, 50)) == (50, None)

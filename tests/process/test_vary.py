@@ -1,19 +1,10 @@
 """Varied settings, overlap, and the ops made of several collectives."""
 
-import numpy as np
 import pytest
 
-from collbench.backends.catalog import BACKENDS
-from collbench.core.errors import UsageError
-from collbench.core.moe_shape import MoeShape
-from collbench.core.records import RankInfo
-from collbench.plans.benchmark import Allocation
-from collbench.plans.moe import MoeOptions, plan_moe
-from collbench.plans.vary import Variation
 from collbench.results.variations import compare_values
 from support.commands import QUICK, collbench, stand_in
-from support.network import Network
-from support.records import info, row
+from support.records import row
 
 
 def on_gpu(arguments, **env):
@@ -33,43 +24,6 @@ def contest(**times):
     return compare_values(rows)[0]
 
 
-def test_noise_seldom_wins_and_a_real_difference_does():
-    random = np.random.default_rng(0)
-
-    def wins(gap):
-        passes = random.normal(100, 1, (500, 2, 3))
-        return np.mean([contest(a=a, b=b + gap)["winner"] is not None for a, b in passes])
-
-    assert wins(0) < 0.02
-    assert wins(8) > 0.98
-
-
-def test_a_value_that_was_once_wrong_never_wins():
-    found = contest(fast=[1, None, 1], slow=[9, 9, 9], slower=[18, 18, 18])
-    assert (found["winner"], found["gain"], outcomes(found)["fast"]) == ("slow", pytest.approx(1), "wrong")
-
-
-def test_values_are_interleaved():
-    assert "".join(each["X"] for each in Variation.parse("X=a,b,c", ()).schedule()) == "abcbcacab"
-
-
-@pytest.mark.parametrize("text", ["X", "X=a", "X=a,a", "speed=1,2", "sms=0,2", "buffers=plain,odd", "HF_TOKEN=a,b"])
-def test_bad_variations(text):
-    with pytest.raises(UsageError):
-        Variation.parse(text, ("sms", "buffers"))
-
-
-def test_the_faster_of_two_real_rails_wins():
-    with Network([1000] * 2, rails=2) as network:
-        network.shape(0, 100, rail=1)
-        arguments = f"run {QUICK} --tp 2 --group dp --op all_reduce -b 512K -e 512K --json"
-        arguments += " --vary GLOO_SOCKET_IFNAME=rail0,rail1"
-        first, *_ = (rank.finish() for rank in network.launch(arguments))
-    (found,) = first.json["variations"]
-    assert found["winner"] == "rail0"
-    assert "rail0, by" in collbench(f"show {first.json['path']}").stdout
-
-
 def test_an_algorithm_applies_to_the_measured_op_alone():
     run = on_gpu("-b 1K -e 1K --op all_reduce,all_gather,alltoall --vary NCCL_ALGO=Ring,Tree,PAT")
     all_reduce, all_gather, alltoall = run.json["variations"]
@@ -83,16 +37,6 @@ def test_moe_compares_no_algorithm_on_all_to_all():
     arguments = "moe --backend alltoall --tokens 4 --hidden 128 --experts 4 --topk 2 --json --vary NCCL_ALGO=Ring,Tree"
     run = collbench(arguments, None, program=stand_in("simulated_gpu"))
     assert {(row["status"], "NCCL_ALGO" in row["reason"]) for row in run.rows} == {("skipped", True)}
-
-
-@pytest.mark.parametrize("setting", ["NCCL_MAX_CTAS=2,4", "sms=8,16"])
-def test_moe_gives_each_value_new_workers_in_each_pass(setting):
-    options = MoeOptions(dispatchers=("alltoall",), variation=Variation.parse(setting, ("sms",)))
-    allocation = Allocation(
-        info(seats=[RankInfo(rank=n, host="a") for n in (0, 1)]), BACKENDS["nccl"], {}, {}, pytest.fail
-    )
-    rounds = plan_moe(allocation, "world", [[0, 1]], [MoeShape(4, 128, 4, 2)], options, "isolated")
-    assert [each.fresh_workers for each in rounds] == [True] * 6
 
 
 def test_an_older_nccl_that_falls_back_in_silence_is_caught():

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 
 from support.commands import collbench, stand_in
-from support.network import Network, payload_gb_per_s
 
 MOE = "moe --library gloo --backend alltoall --budget 0.02 --json"
 
 
+@pytest.mark.quick
 def test_the_three_steps_with_percentiles():
     run = collbench(
         "moe --library gloo --ranks 4 --backend alltoall --tokens 64 --hidden 512 --experts 8 --topk 2 --json"
@@ -103,19 +103,3 @@ def test_a_missing_backend_in_a_list_is_skipped():
     rows = collbench(f"{MOE} --tokens 4 --backend alltoall,deepep-v2").rows
     assert [row["status"] for row in rows] == ["ok"] * 3 + ["skipped"] * 3
     assert rows[-1]["logical_bytes"] is None
-
-
-def test_on_shaped_links_the_wire_bandwidth_is_that_of_a_plain_alltoall():
-    def measured(arguments):
-        first, *_ = (rank.finish() for rank in network.launch(f"{arguments} --budget 2 --json"))
-        return first.rows
-
-    with Network([200] * 4) as network:
-        rows = measured("moe --library gloo --tokens 512 --hidden 2048 --experts 8 --topk 2")
-        (plain,) = measured(
-            f"run --backend gloo --op alltoall --mode isolated -b {rows[0]['wire_bytes'] * 4 // 3:.0f} -f 99"
-        )
-    for row in rows:
-        assert row["wire_bytes_between_nodes"] == row["wire_bytes"]
-        assert row["busbw_gb_per_s"] <= payload_gb_per_s(200) * 1.02
-        assert row["busbw_gb_per_s"] == pytest.approx(plain["busbw_gb_per_s"], rel=0.15)

@@ -17,6 +17,7 @@ def test_gloo_skips_only_the_dtypes_and_redops_that_it_must():
 @pytest.mark.parametrize(
     ("misdeed", "unharmed"), [("swap", {"barrier"}), ("drop", {"barrier"}), ("untouched", {"broadcast"})]
 )
+@pytest.mark.quick
 def test_the_check_catches(misdeed, unharmed):
     """Rank 1 is the root, so its own broadcast buffer is right untouched."""
     rows = collbench(

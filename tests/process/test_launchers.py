@@ -5,7 +5,6 @@ import socket
 import psutil
 import pytest
 
-from collbench.cli.main import COMMANDS, load_command
 from support.commands import (
     COLLBENCH,
     QUICK,
@@ -14,14 +13,11 @@ from support.commands import (
     collbench,
     free_port,
     launcher,
-    mpi_environment,
     mpirun,
-    mpirun_on_two_hosts,
     plain_ranks,
     stand_in,
     stored_info,
 )
-from support.network import Network
 
 SMALL = f"run {QUICK} -b 1K -e 2K --json"
 
@@ -40,18 +36,13 @@ def test_a_failed_run_fails_its_launcher_after_the_results_are_written(how):
     assert (stored_info()["state"], stored_info()["exit_code"]) == ("complete", 1)
 
 
+@pytest.mark.quick
 def test_torchrun_with_the_module_and_its_own_rendezvous():
     program = [*TORCHRUN, "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "-m", "collbench"]
     assert len(collbench(SMALL, program=program).rows) == 2
 
 
-def test_torchrun_takes_none_of_our_options_for_its_own():
-    from torch.distributed.run import get_args_parser
-
-    flags = [flag for name in COMMANDS for option in load_command(name).params for flag in option.opts]
-    assert get_args_parser().parse_args(["-m", "collbench", *flags]).training_script_args == flags
-
-
+@pytest.mark.quick
 def test_plain_variables_and_only_rank_0_writes():
     first, *others = (rank.finish() for rank in plain_ranks(3, SMALL))
     assert first.rows[0]["ranks"] == [0, 1, 2]
@@ -66,24 +57,7 @@ def test_slurms_variables_are_enough_without_its_programs():
     assert (first.json["launcher"], first.rows[0]["status"]) == ("srun", "ok")
 
 
-def test_torchrun_across_hosts_where_rank_0_is_not_on_the_rendezvous_host():
-    with Network([1000] * 2) as network:
-        options = ["--nnodes=2", "--nproc-per-node=1", "--rdzv-backend=c10d", "--rdzv-endpoint=node1:29400"]
-        agents = [
-            Launch(SMALL, program=[*network.on(host), *TORCHRUN, *options, "-m", "collbench"]) for host in range(2)
-        ]
-        first, _ = (agent.finish() for agent in agents)
-    assert first.rows[0]["hosts"] == ["node0", "node1"]
-
-
-@pytest.mark.parametrize("backend", ["gloo", "mpi"])
-def test_mpirun_across_hosts_needs_no_master_address(backend):
-    with Network([1000] * 2) as network:
-        program = [*mpirun_on_two_hosts(network), *COLLBENCH]
-        run = collbench(f"{SMALL} --backend {backend}", program=program, env=mpi_environment("mpich"))
-    assert (run.rows[0]["hosts"], run.rows[0]["backend"]) == (["node0", "node1"], backend)
-
-
+@pytest.mark.quick
 def test_alone_it_listens_on_loopback_only():
     run = Launch("run --backend gloo -e 64")
     run.await_text("[1/")
