@@ -14,7 +14,7 @@ from collbench.core.errors import UsageError
 from collbench.results.reader import read_run
 
 reference_options = together(
-    click.option("--link-rate", type=Rate(), help="Of one NIC, such as 400Gbit or 50GB.  [default: as the NICs say]"),
+    click.option("--link-rate", type=Rate(), help="Of one rail, such as 400Gbit or 50GB.  [default: as the NICs say]"),
     click.option("--baseline", type=PATH, metavar="RUN", help="An earlier run that this one must match."),
     click.option("--thresholds", type=PATH, metavar="FILE.toml", help="The site's own thresholds."),
 )

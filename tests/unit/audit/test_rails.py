@@ -52,7 +52,7 @@ def named(verdict):
 def given(cluster):
     return [
         rank_info.nic and rank_info.nic.replace("mlx5_", "").replace(":1", "")
-        for rank_info in cluster.seats[: cluster.rails]
+        for rank_info in cluster.rank_infos[: cluster.rails]
     ]
 
 
@@ -188,9 +188,9 @@ def test_a_healthy_cluster_passes_at_its_rails_whole_rate(tmp_path, monkeypatch,
     on_rails = {
         rank for round_ in cluster.rounds if round_.label == "rail" for group in round_.groups for rank in group
     }
-    assert on_rails == {rank_info.rank for rank_info in cluster.seats if rank_info.nic}
+    assert on_rails == {rank_info.rank for rank_info in cluster.rank_infos if rank_info.nic}
     whole = [round_ for round_ in cluster.rounds if round_.stage in ("inside nodes", "all ranks")]
-    assert [(sum(map(len, each.groups)), each.rank_settings) for each in whole] == [(len(cluster.seats), {})] * 2
+    assert [(sum(map(len, each.groups)), each.rank_settings) for each in whole] == [(len(cluster.rank_infos), {})] * 2
 
 
 def test_a_nic_that_two_gpus_could_use_is_named_alone(tmp_path, monkeypatch):

@@ -314,8 +314,8 @@ def test_isolated_tasks_give_the_report_of_the_whole_node(roce, inspect, under_s
 
 
 def test_tasks_that_see_every_gpu_leave_them_to_the_first(server, monkeypatch):
-    probes = server.probe(monkeypatch, [range(8)] * 2)
-    assert [len(probe["reading"]["gpus"]["gpus"]) for probe in probes] == [8, 0]
+    probes = server.probes(monkeypatch.setattr, [range(8)] * 2)
+    assert [len(probe.host.gpus["gpus"]) for probe in probes] == [8, 0]
 
 
 def test_a_gpu_that_no_task_sees_is_not_checked(server, under_srun):
