@@ -2,26 +2,12 @@
 
 import pytest
 
-from collbench.results.variations import compare_values
 from support.commands import QUICK, collbench, stand_in
-from support.records import row
+from support.records import outcomes
 
 
 def on_gpu(arguments, **env):
     return collbench(f"run --budget 0.01 --json {arguments}", program=stand_in("simulated_gpu"), env=env)
-
-
-def outcomes(contest):
-    return {each["value"]: each["status"] for each in contest["values"]}
-
-
-def contest(**times):
-    rows = [
-        row(time_us=time, setting={"X": value}, round=number, status="ok" if time else "wrong")
-        for value, passes in times.items()
-        for number, time in enumerate(passes)
-    ]
-    return compare_values(rows)[0]
 
 
 def test_an_algorithm_applies_to_the_measured_op_alone():

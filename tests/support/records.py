@@ -26,6 +26,10 @@ def verdict(*findings, **fields):
     return Verdict(findings=[Finding(**each) for each in findings], **usual | fields)
 
 
+def outcomes(variation):
+    return {each["value"]: each["status"] for each in variation["values"]}
+
+
 def handshake(rank, world, host="a", devices=0, **fields):
     probe = RankProbe("nccl" if devices else "gloo", DeviceProbe(devices))
     usual = {"job": "job", "version": __version__, "process": f"p{rank}", "local_rank": None, "siblings": []}

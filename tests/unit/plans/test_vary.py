@@ -11,11 +11,7 @@ from collbench.plans.benchmark import Allocation
 from collbench.plans.moe import MoeOptions, plan_moe
 from collbench.plans.vary import Variation
 from collbench.results.variations import compare_values
-from support.records import info, row
-
-
-def outcomes(contest):
-    return {each["value"]: each["status"] for each in contest["values"]}
+from support.records import info, outcomes, row
 
 
 def contest(**times):
