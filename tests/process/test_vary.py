@@ -21,8 +21,7 @@ def test_an_algorithm_applies_to_the_measured_op_alone():
 
 def test_moe_compares_no_algorithm_on_all_to_all():
     arguments = "moe --backend alltoall --tokens 4 --hidden 128 --experts 4 --topk 2 --json --vary NCCL_ALGO=Ring,Tree"
-    run = collbench(arguments, None, program=stand_in("simulated_gpu"))
-    assert {(row["status"], "NCCL_ALGO" in row["reason"]) for row in run.rows} == {("skipped", True)}
+    assert "NCCL_ALGO does not apply" in collbench(arguments, 2, program=stand_in("simulated_gpu")).stderr
 
 
 def test_an_older_nccl_that_falls_back_in_silence_is_caught():
