@@ -1,6 +1,8 @@
 """What a case costs rank 0's CPU: the real coordinator, store and journal, against ranks that answer at once."""
 
 import asyncio
+import gc
+import importlib
 import resource
 import sys
 import tempfile
@@ -58,6 +60,9 @@ def main(worlds):
 
 
 def measure(world, size, cases):
+    # As a real rank does before it joins.
+    importlib.import_module("collbench.runtime.worker")
+    gc.freeze()
     listener = listen(loopback=True)
     ranks = FORK.Process(target=lambda: asyncio.run(InstantRanks(world).serve((LOOPBACK, listener.getsockname()[1]))))
     ranks.start()

@@ -27,6 +27,7 @@ _NO_WATCHDOG = {
     "HCCL_ASYNC_ERROR_HANDLING": "0",
     "HCCL_DESYNC_DEBUG": "0",
 }
+_LEAST_EXEC_SECONDS = 1800
 
 
 def communicator_name(group: Any, group_rank: int) -> str:
@@ -48,6 +49,9 @@ class Hccl(Library):
             os.environ.setdefault("HCCL_IF_IP", "127.0.0.1")
         # It numbers the ranks of the world, and each group here numbers its own.
         os.environ.pop("RANK_TABLE_FILE", None)
+        # A rank waits for its next case inside a call, and recovering another group may take minutes.
+        if (limit := os.environ.get("HCCL_EXEC_TIMEOUT", "")).isdecimal() and 0 < int(limit) < _LEAST_EXEC_SECONDS:
+            del os.environ["HCCL_EXEC_TIMEOUT"]
         # The gate must know that a call has reached the device, and not just torch_npu's queue for it.
         queued = {"TASK_QUEUE_ENABLE": "0", "TORCH_HCCL_BLOCKING_WAIT": "0", "HCCL_BLOCKING_WAIT": "0"}
         os.environ.update(_NO_WATCHDOG | queued | setup.environment)

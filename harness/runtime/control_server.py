@@ -101,6 +101,10 @@ class ControlServer:
             self.lost[rank] = why
             self.on_worker_message(rank, Lost(why, frozen))
 
+    def stop_watching_own_silence(self) -> None:
+        """Once the results are whole, it is no fault of the run's if printing them takes long."""
+        self._silence_seconds = None
+
     async def close(self, exit_code: int) -> None:
         self._closing = True
         self.send(self._connections, Exit(exit_code))

@@ -53,6 +53,7 @@ class Coordinator:
         with suppress(asyncio.CancelledError), self._aborting_on_error():
             await self._measuring
         self._display.stop()
+        self.server.stop_watching_own_silence()
         if self._journal:
             await self._conclude(self._journal)
         assert info.exit_code is not None

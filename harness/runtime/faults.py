@@ -22,6 +22,10 @@ class Fault:
 
 def failure(server: ControlServer, troubles: Mapping[int, Trouble], unfinished: list[int]) -> Fault:
     """`troubles` are in the order of their arrival."""
+    for rank, each in troubles.items():
+        # First: the others went on without this rank, and may well have crashed for that.
+        if isinstance(each, Failed) and each.wrong_data:
+            return Fault("wrong", f"{name_ranks([rank], server.hosts)}: {each.error}", [], [], unfinished)
     lost = {rank: each.why for rank, each in troubles.items() if isinstance(each, Lost)}
     died = {rank: each.how for rank, each in troubles.items() if isinstance(each, Died)}
     if gone := lost or died:

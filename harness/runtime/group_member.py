@@ -109,6 +109,7 @@ class GroupMember:
         timer.keep_sending(released=self._link.has_task if self._group.is_leader else lambda: True)
         if self._group.is_leader:
             self._link.receive()
+            self._heartbeat.enter_call()  # as its peers still are
 
     def _conclude(self, step: Step, row: Measurement, time_us: float) -> None:
         """Finds out the rest, some of which would have disturbed the timing."""

@@ -188,6 +188,7 @@ class Failed(Message):
     error: str
     unsupported: bool = False
     remote: bool = False  # about a connection, so it may be the peer's fault
+    wrong_data: bool = False  # in a message inside the group
 
 
 class Died(Message):

@@ -3,6 +3,7 @@
 import gc
 import os
 import traceback
+from contextlib import suppress
 from dataclasses import replace
 
 import torch
@@ -79,7 +80,9 @@ class WorkerService:
                 self._serve_in_group(task)
                 return Done()
             case ReadCounters():
-                return Counters(read_counters())
+                with suppress(Exception):  # a host that cannot tell is left out, and its worker is as good as before
+                    return Counters(read_counters())
+                return Counters({})
             case CloseLibrary():
                 self._heartbeat.enter_call()
                 self._library.close()
@@ -91,7 +94,8 @@ class WorkerService:
         return Failed(
             cause(text) or type(error).__name__,
             unsupported=isinstance(error, Unsupported) or any(words in text for words in kind.unsupported_words),
-            remote=isinstance(error, DamagedMessage) or any(words in text for words in kind.remote_words),
+            remote=any(words in text for words in kind.remote_words),
+            wrong_data=isinstance(error, DamagedMessage),
         )
 
     def _open_device(self, task: OpenDevice) -> DeviceOpened:
@@ -108,7 +112,7 @@ class WorkerService:
         self._heartbeat.enter_call()
         self._store = store_client((task.store_host, task.store_port), _STORE_SECONDS)
         self._heartbeat.leave_call()
-        self._pool = Pool(device)
+        self._pool, spare_bytes = Pool(device), device.spare_bytes()  # before the pool takes any
         facts, calibration = device.facts, calibrate(device, self._pool)
         rank_info = replace(
             task.rank_info,
@@ -124,7 +128,7 @@ class WorkerService:
         )
         environment = storable(self._library.settings_in_force(inherited))
         host = HostInfo(versions=self._library.versions(), environment=environment, rdma_nics=rdma_device_names())
-        return DeviceOpened(rank_info, host, facts.memory_id, device.spare_bytes())
+        return DeviceOpened(rank_info, host, facts.memory_id, spare_bytes)
 
     def _serve_in_group(self, task: JoinGroup) -> None:
         """Returns once the group has been left."""

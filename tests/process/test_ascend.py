@@ -27,7 +27,7 @@ def test_auto_takes_hccl_and_records_what_ran(tmp_path):
     npu_smi = tmp_path / "npu-smi"
     npu_smi.write_text("#!/bin/sh\necho 'NPU5   HCCS   X   0-0'; echo 'Super Pod ID   : 7'\n")
     npu_smi.chmod(0o755)
-    settings = {"HCCL_ALGO": "level0:NA", "ASCEND_RT_VISIBLE_DEVICES": "4,5"}
+    settings = {"HCCL_ALGO": "level0:NA", "ASCEND_RT_VISIBLE_DEVICES": "4,5", "HCCL_EXEC_TIMEOUT": "120"}
     run = on_ascend(
         "run -b 1M -e 1M --op all_reduce,gather,all_gatherv --redop sum,avg --budget 0.005 --json",
         **settings,

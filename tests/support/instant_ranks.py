@@ -93,7 +93,9 @@ async def connect(address, first_message, on_message):
     return connection
 
 
-def coordinator_for(benchmark, world, timeout_seconds=60, out=Path("collbench-runs")):
+def coordinator_for(benchmark, world, timeout_seconds=60, out=Path("collbench-runs"), silence_seconds=None):
     options = JobOptions("gloo", None, False, Method(), timeout_seconds, 60, debug=False, out=out, json=True)
     identity = Identity("environment", 0, world, "n0", "job", single_host=True)
-    return Coordinator(identity, Job(benchmark, options, [], {}), info(world=world, launcher="environment"), None)
+    return Coordinator(
+        identity, Job(benchmark, options, [], {}), info(world=world, launcher="environment"), silence_seconds
+    )

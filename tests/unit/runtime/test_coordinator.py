@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import time
 from collections import Counter
 from dataclasses import replace
 
@@ -9,7 +10,7 @@ import pytest
 
 from collbench.core.cases import Case
 from collbench.launchers.listeners import LOOPBACK, listen
-from collbench.plans.benchmark import Benchmark, Plan
+from collbench.plans.benchmark import Benchmark, Plan, Report
 from collbench.plans.rounds import Round
 from collbench.results.reader import read_run
 from collbench.runtime import control_server, coordinator, monitor, protocol
@@ -46,13 +47,13 @@ class Scripted(InstantRanks):
         return Counter(rank for rank, command in self.heard if isinstance(command, kinds))
 
 
-def run(script=lambda *_: False, groups=PAIRS, sizes=(8, 16, 32), benchmark=None, timeout_seconds=60):
+def run(script=lambda *_: False, groups=PAIRS, sizes=(8, 16, 32), benchmark=None, **options):
     """Returns the stored run, and the ranks."""
 
     async def both():
         ranks, listener = Scripted(sum(map(len, groups)), script), listen(loopback=True)
         ranks.address = LOOPBACK, listener.getsockname()[1]
-        rank_0 = coordinator_for(benchmark or OneRound(groups, sizes), ranks.world, timeout_seconds)
+        rank_0 = coordinator_for(benchmark or OneRound(groups, sizes), ranks.world, **options)
         await rank_0.server.listen(listener)
         outcome, _ = await asyncio.wait_for(asyncio.gather(rank_0.run(), ranks.serve(ranks.address)), 60)
         stored = read_run(outcome.run_folder)
@@ -101,6 +102,7 @@ def test_no_group_proceeds_before_the_last_is_waiting():
         (protocol.Died("was killed"), "failed", [3]),
         (protocol.Failed("it broke"), "failed", [3]),
         (protocol.Failed("the peer hung up", remote=True), "failed", []),
+        (protocol.Failed("a damaged message", wrong_data=True), "wrong", []),
         (protocol.Failed("no such dtype", unsupported=True), "skipped", []),
     ],
 )
@@ -221,3 +223,18 @@ def test_an_error_while_concluding_is_stored_with_the_rows(place, monkeypatch):
     assert (stored.info.state, stored.info.error, stored.info.exit_code) == ("aborted", "a bug", 1)
     assert stored.info.finished
     assert len(stored.measurements) == 6
+
+
+@pytest.mark.parametrize(("moment", "state"), [("plan", "aborted"), ("report", "complete")])
+def test_rank_0_blames_itself_for_a_long_silence_only_while_it_measures(moment, state, monkeypatch):
+    class Slow(OneRound):
+        def plan(self, allocation):
+            time.sleep(2.1 * (moment == "plan"))
+            return super().plan(allocation)
+
+        def report(self, run):
+            return Report(0, lambda as_json: time.sleep(2.1 * (moment == "report")))
+
+    monkeypatch.setattr(control_server, "KEEP_ALIVE_SECONDS", 0.01)
+    stored, _ = run(benchmark=Slow(PAIRS, [8]), silence_seconds=2)
+    assert (stored.info.state, "frozen" in (stored.info.error or "")) == (state, state == "aborted")

@@ -80,6 +80,7 @@ def _init_process_group(backend, real=dist.init_process_group, **options):
     assert backend == "hccl"
     for prefix in ("TORCH_HCCL", "HCCL"):  # older releases read the latter alone
         assert os.environ.get(f"{prefix}_ASYNC_ERROR_HANDLING", "1") == "0", "the watchdog kills who sees an error"
+    assert int(os.environ.get("HCCL_EXEC_TIMEOUT", 1836)) > 600, "an idle rank waits in a call for longer than this"
     assert "RANK_TABLE_FILE" not in os.environ, "the table numbers the ranks of the world"
     if options["rank"] == 0 and os.environ.get("HCCL_HOST_SOCKET_PORT_RANGE") != "auto":
         # A second group on the host finds the port taken. An abstract socket stands for it.
