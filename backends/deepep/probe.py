@@ -4,7 +4,6 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable
-from importlib import metadata
 
 from collbench.backends.discovery import LibraryProbe, import_problem
 
@@ -13,6 +12,8 @@ INSTALL = "build it from github.com/deepseek-ai/DeepEP"
 
 
 def probe() -> LibraryProbe:
+    from importlib import metadata  # every command loads this module, and that would slow the quickest by a tenth
+
     if problem := import_problem("deep_ep", INSTALL):
         return LibraryProbe(f"deep_ep {problem}")
     deep_ep = importlib.import_module("deep_ep")

@@ -17,7 +17,7 @@ from collbench.core.records import LARGEST_WORLD
 from collbench.core.terminal import print_json, say, tell
 from collbench.results.importers.launches import PROGRAM_OPS
 from collbench.results.importers.rows import Interpreter
-from collbench.results.importers.runs import Imported, Placement, import_runs
+from collbench.results.importers.runs import Destination, Imported, import_runs
 from collbench.results.importers.sources import find_sources
 from collbench.results.reader import read_run
 from collbench.results.reports.run import print_run
@@ -60,13 +60,13 @@ def command(files: tuple[Path, ...], date: datetime | None, json: bool, **given:
     if others:
         raise UsageError("--op takes one op: import the logs of each op apart")
     interpreter = Interpreter(op, given["ranks"])
-    placement = Placement(given["out"], date, given["each"], given["together"])
+    destination = Destination(given["out"], date, given["each"], given["together"])
     about = {
         "collbench": __version__,
         "command": ["collbench", *sys.argv[1:]],
         "settings": as_settings(given | {"op": op}),
     }
-    runs = import_runs(find_sources(files or [Path("-")]), interpreter, placement, about)
+    runs = import_runs(find_sources(files or [Path("-")]), interpreter, destination, about)
     if not json and len(runs) == runs[0].jobs == 1:
         print_run(read_run(runs[0].path))
         return

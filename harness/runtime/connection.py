@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Generic, cast
 
-from collbench.runtime.protocol import Decoder, Kind, Message, encode
+from collbench.runtime.protocol import Decoded, Decoder, Message, encode
 
 # How long a living supervisor may take to answer, or a killed worker to go.
 GRACE_SECONDS = 5.0
@@ -13,10 +13,10 @@ _LONGEST_MESSAGE_BYTES = 256 * 2**20
 _READ_BUFFER = memoryview(bytearray(2**18))
 
 
-class Connection(asyncio.BufferedProtocol, Generic[Kind]):
+class Connection(asyncio.BufferedProtocol, Generic[Decoded]):
     """Hands each message to `on_message`, and then None once the peer has gone, or is not one of ours."""
 
-    def __init__(self, decode: Decoder[Kind], on_message: Callable[[Kind | None], object]) -> None:
+    def __init__(self, decode: Decoder[Decoded], on_message: Callable[[Decoded | None], object]) -> None:
         self.on_message = on_message
         self.error: str | None = None  # what was wrong with the message that ended it
         self._decode = decode

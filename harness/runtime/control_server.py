@@ -18,15 +18,15 @@ from collbench.runtime.protocol import (
     Answer,
     Command,
     Exit,
+    FromSupervisor,
     Handshake,
     Interrupted,
     KeepAlive,
     Lost,
     Reply,
-    Report,
     Trouble,
     Welcome,
-    decode_report,
+    decode_from_supervisor,
     encode,
 )
 
@@ -49,7 +49,7 @@ class ControlServer:
         self.on_worker_message: Callable[[int, Reply | Trouble], None] = lambda rank, message: None
         self._identity, self._silence_seconds = identity, silence_seconds
         self._on_signal, self._on_error = on_signal, on_error
-        self._connections: dict[int, Connection[Report]] = {}
+        self._connections: dict[int, Connection[FromSupervisor]] = {}
         self._all_joined, self._all_answered = asyncio.Event(), asyncio.Event()
         self._unanswered: set[int] = set()
         self._answers: dict[int, Answer] = {}
@@ -143,11 +143,13 @@ class ControlServer:
                 elif silent:
                     self.lost[rank] += f" (no rank came from {silent})"
 
-    def _accept(self) -> Connection[Report]:
-        connection: Connection[Report] = Connection(decode_report, lambda first: self._greet(connection, first))
+    def _accept(self) -> Connection[FromSupervisor]:
+        connection: Connection[FromSupervisor] = Connection(
+            decode_from_supervisor, lambda first: self._greet(connection, first)
+        )
         return connection
 
-    def _greet(self, connection: Connection[Report], first: Report | None) -> None:
+    def _greet(self, connection: Connection[FromSupervisor], first: FromSupervisor | None) -> None:
         if not isinstance(first, Handshake) or first.job != self._identity.job:
             connection.close()
             return
@@ -181,7 +183,7 @@ class ControlServer:
             )
         return None
 
-    def _hear(self, rank: int, message: Report | None) -> None:
+    def _hear(self, rank: int, message: FromSupervisor | None) -> None:
         if isinstance(message, Interrupted):
             self._on_signal(message.signal)
         elif isinstance(message, Answer):

@@ -21,7 +21,7 @@ from collbench.results.journal import Journal, now
 from collbench.results.variations import compare_values
 from collbench.runtime.control_server import ControlServer
 from collbench.runtime.executor import Executor
-from collbench.runtime.job import Job, Outcome
+from collbench.runtime.job import Job, JobResult
 from collbench.runtime.libraries import on_every_host
 from collbench.runtime.probe import record_host_reports
 from collbench.runtime.progress import Display
@@ -46,7 +46,7 @@ class Coordinator:
             self._info.state, self._info.error = "interrupted", f"It got {signal.Signals(number).name}."
             self._info.exit_code = 128 + number
 
-    async def run(self) -> Outcome:
+    async def run(self) -> JobResult:
         """Whatever goes wrong, the results are written and the supervisors hear the exit code."""
         info = self._info
         self._measuring = asyncio.create_task(self._measure())
@@ -58,7 +58,7 @@ class Coordinator:
             await self._conclude(self._journal)
         assert info.exit_code is not None
         await self.server.close(info.exit_code)
-        return Outcome(info.exit_code, self._journal.run.path if self._journal else None)
+        return JobResult(info.exit_code, self._journal.run.path if self._journal else None)
 
     async def _measure(self) -> None:
         server, info, options = self.server, self._info, self._options

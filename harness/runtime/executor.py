@@ -20,7 +20,7 @@ from collbench.runtime.faults import Fault
 from collbench.runtime.monitor import RankGroup
 from collbench.runtime.protocol import (
     CheckFailed,
-    Counters,
+    CountersRead,
     JoinGroup,
     LeaveGroup,
     Measure,
@@ -61,7 +61,7 @@ class GroupState(RankGroup):
     def receive(self, rank: int, reply: Reply) -> None:
         if isinstance(reply, Prepared):
             self.steps_left = reply.rows
-        elif not isinstance(reply, Counters):  # which came after its deadline
+        elif not isinstance(reply, CountersRead):  # which came after its deadline
             super().receive(rank, reply)
         if isinstance(reply, CheckFailed):
             self.replies_due = len(self.ranks)

@@ -13,12 +13,12 @@ from pathlib import Path
 
 from collbench.core.errors import CollbenchError
 from collbench.launchers.processes import describe_exit, die_with
-from collbench.runtime.job import Job, Outcome
+from collbench.runtime.job import Job, JobResult
 
 _JOB_FILE, _OUTCOME_FILE = "job", "outcome"
 
 
-def launch_isolated(job: Job) -> Outcome:
+def launch_isolated(job: Job) -> JobResult:
     with tempfile.TemporaryDirectory(prefix="collbench-") as name:
         folder = Path(name)  # only this user can write there, so its pickles are safe to load
         (folder / _JOB_FILE).write_bytes(pickle.dumps((os.getpid(), job)))
@@ -33,7 +33,7 @@ def launch_isolated(job: Job) -> Outcome:
                 child.wait()
         results = [pickle.loads(file.read_bytes()) for file in folder.glob(f"{_OUTCOME_FILE}-*")]
     # After a restart under mpirun there is one from each rank, and rank 0's has the run.
-    outcomes = [each for each in results if isinstance(each, Outcome)]
+    outcomes = [each for each in results if isinstance(each, JobResult)]
     if not outcomes:
         raise results[0] if results else CollbenchError(f"collbench's process {describe_exit(child.returncode)}")
     return max(outcomes, key=lambda outcome: outcome.run_folder is not None)
@@ -45,7 +45,7 @@ def _main(folder: Path) -> None:
     caller, job = pickle.loads((folder / _JOB_FILE).read_bytes())
     if os.getppid() == caller:  # and not mpirun
         die_with(caller, signal.SIGTERM)
-    result: Outcome | CollbenchError
+    result: JobResult | CollbenchError
     try:
         result = launch(job)
     except CollbenchError as error:

@@ -18,6 +18,6 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class JobResult:
     exit_code: int
     run_folder: Path | None = None  # on rank 0

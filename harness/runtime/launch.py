@@ -18,7 +18,7 @@ from collbench.launchers.mpirun import restart_under_mpirun
 from collbench.launchers.processes import WakeUp
 from collbench.results.journal import now
 from collbench.runtime.connection import GRACE_SECONDS
-from collbench.runtime.job import Job, Outcome
+from collbench.runtime.job import Job, JobResult
 from collbench.runtime.probe import probe_rank
 from collbench.runtime.rank_process import RankProcess
 
@@ -26,7 +26,7 @@ _DEFAULT_CPU_RANKS = 2
 _MOST_RANKS_ALONE = 256
 
 
-def launch(job: Job) -> Outcome:
+def launch(job: Job) -> JobResult:
     """Takes over this process: it forks it, catches its signals, and may replace it by mpirun.
 
     A process that has other work calls `isolated.launch_isolated` instead.
@@ -37,7 +37,7 @@ def launch(job: Job) -> Outcome:
     return _launch_rank(job, identity, loop) if identity else _launch_alone(job, loop)
 
 
-def _launch_alone(job: Job, loop: asyncio.AbstractEventLoop) -> Outcome:
+def _launch_alone(job: Job, loop: asyncio.AbstractEventLoop) -> JobResult:
     options = job.options
     if options.ranks:  # before torch is loaded, so that a wrong option costs no wait
         job.benchmark.validate(options.ranks, BACKENDS.get(options.backend))
@@ -67,7 +67,7 @@ def _default_world(job: Job, backend: Backend, devices: int) -> int:
     return world
 
 
-def _launch_rank(job: Job, identity: Identity, loop: asyncio.AbstractEventLoop) -> Outcome:
+def _launch_rank(job: Job, identity: Identity, loop: asyncio.AbstractEventLoop) -> JobResult:
     options = job.options
     # A launcher waits for all of its processes. One that is stopped must wake, once the run has done without it.
     wake_up = WakeUp(max(options.setup_seconds, options.silence_seconds) + 2 * GRACE_SECONDS)

@@ -155,7 +155,7 @@ class DeviceOpened(Message):
     spare_bytes: int
 
 
-class Counters(Message):
+class CountersRead(Message):
     counts: dict[str, int]
 
 
@@ -206,12 +206,12 @@ GroupTask = Measure | LeaveGroup
 Task = FindRank0 | OpenDevice | JoinGroup | ReadCounters | CloseLibrary | Proceed | GroupTask
 Command = Welcome | KeepAlive | Exit | ReadState | StopWorker | StartMps | StopMps | Task
 
-Reply = Done | Rank0Found | DeviceOpened | Counters | Prepared | Waiting | Measured | CheckFailed
+Reply = Done | Rank0Found | DeviceOpened | CountersRead | Prepared | Waiting | Measured | CheckFailed
 Trouble = Failed | Died | Lost
 Answer = WorkerState | WorkerStopped | MpsState
-Report = Handshake | Interrupted | Answer | Reply | Failed | Died
+FromSupervisor = Handshake | Interrupted | Answer | Reply | Failed | Died
 
-Kind = TypeVar("Kind", bound=Message)
+Decoded = TypeVar("Decoded", bound=Message)
 
 
 def encode(message: Message) -> bytes:
@@ -219,12 +219,12 @@ def encode(message: Message) -> bytes:
     return json.dumps(msgspec.to_builtins(message, enc_hook=str), separators=(",", ":")).encode() + b"\n"
 
 
-class Decoder(Generic[Kind]):
+class Decoder(Generic[Decoded]):
     def __init__(self, kinds: Any) -> None:
         # msgspec would study a union afresh for every message.
-        self._kinds: dict[str, type[Kind]] = {kind.__name__: kind for kind in get_args(kinds)}
+        self._kinds: dict[str, type[Decoded]] = {kind.__name__: kind for kind in get_args(kinds)}
 
-    def __call__(self, line: bytes) -> Kind:
+    def __call__(self, line: bytes) -> Decoded:
         try:
             fields = json.loads(line.decode())
             return msgspec.convert(fields, self._kinds[fields["type"]], dec_hook=lambda _, text: Path(text))
@@ -234,5 +234,5 @@ class Decoder(Generic[Kind]):
 
 decode_command: Decoder[Command] = Decoder(Command)
 decode_task: Decoder[Task] = Decoder(Task)
-decode_report: Decoder[Report] = Decoder(Report)
+decode_from_supervisor: Decoder[FromSupervisor] = Decoder(FromSupervisor)
 decode_reply: Decoder[Reply | Failed] = Decoder(Reply | Failed)

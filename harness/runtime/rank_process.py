@@ -17,7 +17,7 @@ from collbench.launchers.listeners import LOOPBACK, Address
 from collbench.launchers.processes import INTERRUPTS
 from collbench.runtime import control_client
 from collbench.runtime.coordinator import Coordinator
-from collbench.runtime.job import Job, Outcome
+from collbench.runtime.job import Job, JobResult
 from collbench.runtime.probe import RankProbe
 from collbench.runtime.protocol import FindRank0, Handshake, Interrupted
 from collbench.runtime.supervisor import Supervisor
@@ -47,7 +47,7 @@ class RankProcess:
         with suppress(CollbenchError):
             await control_client.try_to_join(address, self._handshake(self._ranks[0]), _CLAIM_SECONDS)
 
-    async def run_as_rank_0(self, listener: socket.socket, info: RunInfo) -> Outcome:
+    async def run_as_rank_0(self, listener: socket.socket, info: RunInfo) -> JobResult:
         silence_seconds = None if len(self._ranks) > 1 else self._job.options.silence_seconds
         coordinator = Coordinator(self._ranks[0], self._job, info, silence_seconds)
         self._on_signal = coordinator.interrupt
@@ -61,7 +61,7 @@ class RankProcess:
         await asyncio.wait(supervisors)
         return outcome
 
-    async def run_as_other_rank(self, addresses: list[Address]) -> Outcome:
+    async def run_as_other_rank(self, addresses: list[Address]) -> JobResult:
         supervising = asyncio.create_task(self._supervise(self._ranks[0], addresses, self._job.options.silence_seconds))
         signals: list[int] = []
 
@@ -72,7 +72,7 @@ class RankProcess:
         self._on_signal = stop_joining
         self._catch_signals()
         await asyncio.wait([supervising])
-        return Outcome(128 + signals[0] if supervising.cancelled() else supervising.result())
+        return JobResult(128 + signals[0] if supervising.cancelled() else supervising.result())
 
     async def _supervise(self, identity: Identity, addresses: list[Address], silence_seconds: float | None) -> int:
         supervisor = self._supervisors[identity.rank]

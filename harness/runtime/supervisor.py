@@ -19,12 +19,12 @@ from collbench.runtime.protocol import (
     Exit,
     Failed,
     FindRank0,
+    FromSupervisor,
     KeepAlive,
     MpsState,
     OpenDevice,
     Rank0Found,
     ReadState,
-    Report,
     StartMps,
     StopMps,
     StopWorker,
@@ -45,11 +45,11 @@ class Supervisor:
         self._folder: Scratch | None = None
         self._worker: WorkerProcess | None = None
         self._mps = MpsDaemon()
-        self._report: Callable[[Report], None] = lambda message: None
+        self._report: Callable[[FromSupervisor], None] = lambda message: None
 
     async def find_rank_0(self, task: FindRank0, timeout_seconds: float) -> list[Address]:
         """Through the worker that will go on to serve the run."""
-        reports: asyncio.Queue[Report] = asyncio.Queue()
+        reports: asyncio.Queue[FromSupervisor] = asyncio.Queue()
         self._report = reports.put_nowait
         await self._pass_on(task)
         try:

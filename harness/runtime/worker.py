@@ -27,7 +27,7 @@ from collbench.runtime.group_channel import DamagedMessage
 from collbench.runtime.group_member import GroupMember
 from collbench.runtime.protocol import (
     CloseLibrary,
-    Counters,
+    CountersRead,
     DeviceOpened,
     Done,
     Failed,
@@ -81,8 +81,8 @@ class WorkerService:
                 return Done()
             case ReadCounters():
                 with suppress(Exception):  # a host that cannot tell is left out, and its worker is as good as before
-                    return Counters(read_counters())
-                return Counters({})
+                    return CountersRead(read_counters())
+                return CountersRead({})
             case CloseLibrary():
                 self._heartbeat.enter_call()
                 self._library.close()

@@ -16,7 +16,7 @@ from collbench.runtime.monitor import Group, Monitor, RankGroup
 from collbench.runtime.options import JobOptions
 from collbench.runtime.protocol import (
     CloseLibrary,
-    Counters,
+    CountersRead,
     DeviceOpened,
     OpenDevice,
     ReadCounters,
@@ -123,7 +123,9 @@ class WorkerPool:
         usable = set() if self._spoiled_by else self._running - self.server.lost.keys()
         readers = {self.server.hosts[rank]: rank for rank in usable}
         replies, _ = await self._ask_each(dict.fromkeys(readers.values(), ReadCounters()))
-        return {self.server.hosts[rank]: each.counts for rank, each in replies.items() if isinstance(each, Counters)}
+        return {
+            self.server.hosts[rank]: each.counts for rank, each in replies.items() if isinstance(each, CountersRead)
+        }
 
     async def close(self, run_is_whole: bool) -> None:
         if run_is_whole and not self.backend.restartable and not self._spoiled_by:

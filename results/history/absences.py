@@ -28,9 +28,9 @@ class _Attendance:
         self._history, rows = history, history.rows
         self._faulty = np.isin(rows["status"], [STATUSES.index(status) for status in FAULTS])
         sweeps = _numbered([key_of(sweep, without=CIRCUMSTANCES) for sweep in history.sweeps]).tolist()
-        cases = _numbered([(sweeps[sweep], size) for sweep, size in history.rung_names()])
+        cases = _numbered([(sweeps[sweep], size) for sweep, size in history.series_names()])
         self._cases, self._a_row_of = np.zeros(len(rows), np.int64), np.zeros(cases.max(initial=-1) + 1, np.int64)
-        for case, positions in zip(cases, history.rungs, strict=True):
+        for case, positions in zip(cases, history.series_rows, strict=True):
             self._cases[positions], self._a_row_of[case] = case, positions[0]
         self._launches = _numbered([repr([sweep.get(name) for name in _LAUNCH_FIELDS]) for sweep in history.sweeps])
         self._imported = np.array([sweep.get("source") != "collbench" for sweep in history.sweeps], bool)

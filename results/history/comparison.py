@@ -8,19 +8,20 @@ from typing import Any, Literal
 
 import numpy as np
 
+from collbench.backends.catalog import BACKENDS
 from collbench.core.errors import UsageError
 from collbench.core.series import describe
 from collbench.results.history.digest import STATUSES, Rows
-from collbench.results.history.facts import Facts, differences
+from collbench.results.history.facts import RunFacts, differences
 from collbench.results.history.folders import run_folders
 from collbench.results.history.noise import Noise, moderated, noise_within, rough_noise, sigmas_for
 from collbench.results.history.table import Floats, History, history_of, median_by_run
 
-Verdict = Literal["faster", "slower", "same", "too noisy"]
+ChangeVerdict = Literal["faster", "slower", "same", "too noisy"]
 
 # Taken as the spread between launches where there are no launches to show it. A CPU shares its cores with the system.
 ASSUMED_SPREAD, ASSUMED_CPU_SPREAD = 0.02, 0.10
-_CPU_BACKENDS = ("gloo", "mpi")
+_CPU_BACKENDS = [name for name, backend in BACKENDS.items() if backend.on_cpu]
 _CHANCE = 0.025  # on each side, for all the sizes of a sweep together
 _WIDEST_FOR_SAME = 0.10
 _NEIGHBOURING_RUNS, _FEWEST_NEIGHBOURS = 8, 4
@@ -36,7 +37,7 @@ class Change:
     change: float  # of the time: 0.05 is 5% slower
     change_low: float
     change_high: float
-    verdict: Verdict
+    verdict: ChangeVerdict
     spread: float
     spread_from: Literal["launches", "history", "assumed", "given"]
     ran_as: str | None  # where the transport or the algorithm differs
@@ -143,7 +144,7 @@ def _judge(sweep: dict[str, Any], pairs: list[_Pair], least_change: float, given
     return changes
 
 
-def _verdict(shift: float, reach: float, least_change: float) -> Verdict:
+def _verdict(shift: float, reach: float, least_change: float) -> ChangeVerdict:
     if abs(shift) > max(reach, math.log1p(least_change)):
         return "slower" if shift > 0 else "faster"
     return "same" if reach <= _WIDEST_FOR_SAME else "too noisy"
@@ -163,7 +164,7 @@ def _not_compared(history: History, in_a: np.ndarray, in_b: np.ndarray, pairs: d
     return lines
 
 
-def _facts(history: History, side: np.ndarray) -> Facts:
+def _facts(history: History, side: np.ndarray) -> RunFacts:
     merged = defaultdict(set)
     for run, chosen in zip(history.runs, side, strict=True):
         for name, values in run.facts.items() if chosen else ():

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from collbench.core.naming import some
 from collbench.core.records import RunInfo
 
-Facts = Mapping[str, list[str]]
+RunFacts = Mapping[str, list[str]]
 
 VERSION = "version of "
 HOSTS = "hosts"
@@ -31,7 +31,7 @@ def facts_of(info: RunInfo) -> dict[str, list[str]]:
     return {name: sorted(values) for name, values in found.items() if name not in _NO_CAUSE}
 
 
-def differences(before: Facts, after: Facts) -> list[str]:
+def differences(before: RunFacts, after: RunFacts) -> list[str]:
     lines = []
     for name in sorted({*before, *after}, key=lambda name: (not name.startswith(VERSION), name)):
         old, new = before.get(name, []), after.get(name, [])

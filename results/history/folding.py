@@ -34,15 +34,15 @@ class Line:
 
 def fold(history: History, regressions: list[Regression]) -> list[Line]:
     alike = grouped(regressions, lambda each: _likeness(history, each))
-    ladders = grouped(history.rung_names(), lambda name: name[0])
+    by_sweep = grouped(history.series_names(), lambda name: name[0])
     lines = []
     for likeness, members in alike.items():
         if members[0].kind == "node":
             lines.append(_line(history, likeness, members))
             continue
-        ladder = sorted({size for each in members for _, size in ladders[each.sweep]})
+        sizes = sorted({size for each in members for _, size in by_sweep[each.sweep]})
         for dated in _by_date(members):
-            lines += [_line(history, likeness, part) for part in _by_size(dated, ladder)]
+            lines += [_line(history, likeness, part) for part in _by_size(dated, sizes)]
     return sorted(lines, key=lambda line: -max(each.change or np.inf for each in line.members))
 
 
@@ -63,15 +63,15 @@ def _by_date(members: list[Regression]) -> list[list[Regression]]:
     return parts
 
 
-def _by_size(members: list[Regression], ladder: list[int]) -> list[list[Regression]]:
+def _by_size(members: list[Regression], sizes: list[int]) -> list[list[Regression]]:
     parts: list[list[Regression]] = []
     reached = -np.inf
     for each in sorted(members, key=lambda each: each.size_bytes):
-        rung = bisect_left(ladder, each.size_bytes)
-        if rung - reached > _SIZES_APART:
+        place = bisect_left(sizes, each.size_bytes)
+        if place - reached > _SIZES_APART:
             parts.append([])
         parts[-1].append(each)
-        reached = rung
+        reached = place
     return parts
 
 

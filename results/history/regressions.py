@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-Kind = Literal["step", "group", "node", "failed", "missing"]
+RegressionKind = Literal["step", "group", "node", "failed", "missing"]
 
 
 @dataclass(kw_only=True)
 class Regression:
-    kind: Kind  # step: the median group; group: some groups only
+    kind: RegressionKind  # step: the median group; group: some groups only
     sweep: int
     size_bytes: int
     first_run: int

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from collbench.results.history.nodes import NodeFinder, SlowNode
-from collbench.results.history.regressions import Kind, Regression
+from collbench.results.history.regressions import Regression, RegressionKind
 from collbench.results.history.steps import SHORTEST_LEVEL, ChangePoint, find_change_points, sigmas_among
 from collbench.results.history.table import Floats, History, Integers, Series, median_by_run, split_where_changed
 
@@ -67,7 +67,9 @@ def _explains(whole: _Track, of_whole: ChangePoint, group: _Track, of_group: Cha
     return bool(at_that_time) and of_group.after - of_group.before < 2 * (of_whole.after - of_whole.before)
 
 
-def _of_step(history: History, series: Series, kind: Kind, pairs: list[tuple[_Track, ChangePoint]]) -> Regression:
+def _of_step(
+    history: History, series: Series, kind: RegressionKind, pairs: list[tuple[_Track, ChangePoint]]
+) -> Regression:
     track, step = max(pairs, key=lambda pair: pair[1].after - pair[1].before)
     previous, first = (int(run) for run in track.runs[step.position - 1 : step.position + 1])
     if kind == "group":

@@ -48,11 +48,11 @@ class History:
     passed_over: list[str]
 
     @cached_property
-    def rungs(self) -> list[Integers]:
+    def series_rows(self) -> list[Integers]:
         """The positions of the rows of each sweep and size, in that order, and oldest first."""
         sweeps, sizes = (np.ascontiguousarray(self.rows[name]) for name in ("sweep", "size"))
-        ladder = np.unique(sizes)
-        keys = sweeps.astype(np.int64) * len(ladder) + np.searchsorted(ladder, sizes)
+        all_sizes = np.unique(sizes)
+        keys = sweeps.astype(np.int64) * len(all_sizes) + np.searchsorted(all_sizes, sizes)
         keys = keys.astype(np.min_scalar_type(keys.max(initial=0)))  # numpy sorts narrow integers by radix
         order = np.argsort(keys, kind="stable")
         return split_where_changed(order, keys[order])
@@ -60,13 +60,13 @@ class History:
     def series(self) -> Iterator[Series]:
         """Of the rows that have a time."""
         timed = ~np.isnan(self.rows["time"])
-        for positions in self.rungs:
+        for positions in self.series_rows:
             if len(own := self.rows.take(positions[timed[positions]])):
                 yield Series(int(own["sweep"][0]), int(own["size"][0]), own)
 
-    def rung_names(self) -> list[tuple[int, int]]:
+    def series_names(self) -> list[tuple[int, int]]:
         """The sweep and size of each."""
-        first = self.rows[[positions[0] for positions in self.rungs]]
+        first = self.rows[[positions[0] for positions in self.series_rows]]
         return list(zip(first["sweep"].tolist(), first["size"].tolist(), strict=True))
 
     def hosts_of(self, rows: Rows) -> list[str]:

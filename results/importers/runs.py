@@ -32,7 +32,7 @@ class Imported:
 
 
 @dataclass(frozen=True)
-class Placement:
+class Destination:
     out: Path
     date: datetime | None
     each: bool  # a run for every job
@@ -40,33 +40,33 @@ class Placement:
 
 
 def import_runs(
-    sources: list[Source], interpreter: Interpreter, placement: Placement, about: dict[str, Any]
+    sources: list[Source], interpreter: Interpreter, destination: Destination, about: dict[str, Any]
 ) -> list[Imported]:
     """`about` holds the fields of RunInfo that describe the command."""
     try:
-        placement.out.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".importing-", dir=placement.out) as staging:
-            runs = _stage(sources, interpreter, placement, Path(staging), about)
+        destination.out.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".importing-", dir=destination.out) as staging:
+            runs = _stage(sources, interpreter, destination, Path(staging), about)
             for run in runs:
-                run.path = run.path.rename(placement.out.absolute() / folder_name(run.info))
+                run.path = run.path.rename(destination.out.absolute() / folder_name(run.info))
     except OSError as error:
-        raise UsageError(f"cannot make a run's folder in {placement.out}: {error.strerror}") from error
+        raise UsageError(f"cannot make a run's folder in {destination.out}: {error.strerror}") from error
     return runs
 
 
 def _stage(
-    sources: list[Source], interpreter: Interpreter, placement: Placement, staging: Path, about: dict[str, Any]
+    sources: list[Source], interpreter: Interpreter, destination: Destination, staging: Path, about: dict[str, Any]
 ) -> list[Imported]:
     writers: list[_Writer] = []
     shared: _Writer | None = None
     for source in sources:
         jobs = jobs_of(source.launches(interpreter.warn), interpreter)
         first_two = list(islice(jobs, 2))
-        apart = placement.each or (len(first_two) > 1 and not placement.together)
-        if apart and not placement.each:
+        apart = destination.each or (len(first_two) > 1 and not destination.together)
+        if apart and not destination.each:
             interpreter.warn(f"{source} holds separate jobs, so each is a run of its own. --together makes them one")
         for job in chain(first_two, jobs):
-            date = placement.date or job.launches[0].started or source.modified()
+            date = destination.date or job.launches[0].started or source.modified()
             writer = None if apart else shared
             if writer is None:
                 writers.append(writer := _Writer(staging, date, about, str(source) if apart else ""))

@@ -60,7 +60,7 @@ class InstantRanks:
             case protocol.ReadState():
                 self.send(rank, protocol.WorkerState())
             case protocol.ReadCounters():
-                self.send(rank, protocol.Counters({}))
+                self.send(rank, protocol.CountersRead({}))
             case protocol.StopWorker():
                 self.send(rank, protocol.WorkerStopped({}))
             case protocol.Exit():

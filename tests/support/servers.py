@@ -12,7 +12,7 @@ import pynvml
 from collbench.backends.discovery import DeviceProbe
 from collbench.hosts.inspection import inspect_host, read_host
 from collbench.runtime.probe import RankProbe
-from collbench.runtime.protocol import decode_report, encode
+from collbench.runtime.protocol import decode_from_supervisor, encode
 from support.recorded_nvml import install_nvml
 from support.records import handshake
 
@@ -119,7 +119,7 @@ class Server:
         for local_rank, indices in enumerate(tasks):
             self.install_nvml(patch, [self.gpus[index] for index in indices])
             probe = RankProbe("gloo", DeviceProbe(), host=read_host(self.root, first=not local_rank))
-            yield decode_report(encode(handshake(local_rank, len(tasks), probe=probe))).probe
+            yield decode_from_supervisor(encode(handshake(local_rank, len(tasks), probe=probe))).probe
 
     def install_nvml(self, patch, gpus):
         """NVML answers as the recorded H200 did, but for each GPU's place and for what a test has changed."""

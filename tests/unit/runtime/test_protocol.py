@@ -7,7 +7,7 @@ from collbench.core.cases import Case
 from collbench.runtime import protocol
 from support.records import handshake, row
 
-KINDS = sorted({*get_args(protocol.Command), *get_args(protocol.Report)}, key=str)
+KINDS = sorted({*get_args(protocol.Command), *get_args(protocol.FromSupervisor)}, key=str)
 
 
 def parts(node, seen):
@@ -37,7 +37,7 @@ def test_every_message_has_a_direction():
 @pytest.mark.parametrize(
     ("decode", "message"),
     [
-        (protocol.decode_report, handshake(3, 8, "h\udcff\n", devices=2)),
+        (protocol.decode_from_supervisor, handshake(3, 8, "h\udcff\n", devices=2)),
         (protocol.decode_reply, protocol.Measured(row(shape={"a": True, "b": 1, "c": 1.0}, samples_us=[0.1 + 0.2]))),
         (protocol.decode_task, protocol.Measure(Case("alltoallv", "int8", 2**40, skew=0.5), 0, True)),
     ],
