@@ -93,7 +93,7 @@ class Coordinator:
         await self._follow(plan, self._pool)
 
     async def _follow(self, plan: Plan, pool: WorkerPool) -> None:
-        executor = Executor(pool, self._record, self._warn)
+        executor = Executor(pool, self._record, self._warn, self._info.host_findings.append)
         round_: Round | None = next(plan.rounds, None)
         self._display.start(plan.case_count)
         counters = await pool.read_counters() if round_ and round_.stage else {}

@@ -11,6 +11,7 @@ from enum import Enum, auto
 from functools import cache
 
 from collbench.core.combining import combine, figures_of
+from collbench.core.findings import Finding
 from collbench.core.naming import name_ranks
 from collbench.core.records import Measurement
 from collbench.core.units import format_size
@@ -73,10 +74,14 @@ class GroupState(RankGroup):
 
 class Executor:
     def __init__(
-        self, pool: WorkerPool, record: Callable[[list[Measurement]], None], warn: Callable[[str], None]
+        self,
+        pool: WorkerPool,
+        record: Callable[[list[Measurement]], None],
+        warn: Callable[[str], None],
+        add_finding: Callable[[Finding], None],
     ) -> None:
         self._pool, self._monitor, self._mode = pool, pool.monitor, pool.options.method.mode
-        self._record, self._warn = record, warn
+        self._record, self._warn, self._add_finding = record, warn, add_finding
         self._joins = itertools.count()
         self._round_number = 0
 
@@ -191,7 +196,11 @@ class Executor:
 
     def _failed_to_leave(self, group: GroupState, fault: Fault) -> None:
         group.communicator = Communicator.BROKEN
-        self._warn(f"while closing {self._round.label} group {group.index}, {fault.reason}")
+        self._warn(text := f"while closing {self._round.label} group {group.index}, {fault.reason}")
+        # No row holds this, so the verdict would not tell it. Only a warning: a library may crash as it closes.
+        if self._round.stage and self._pool.server.lost.keys().isdisjoint(group.ranks):
+            hosts = sorted({self._pool.server.hosts[rank] for rank in fault.suspects or group.ranks})
+            self._add_finding(Finding("node", hosts, "warning", f"{text}. Check the kernel log there"))
 
     async def _replace_broken(self, groups: list[GroupState]) -> None:
         if broken := {rank for group in groups if group.communicator is Communicator.BROKEN for rank in group.ranks}:

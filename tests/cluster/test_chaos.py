@@ -154,6 +154,9 @@ def test_chaos(seed, tmp_path, request):
     elif len(finished) >= command.rows - command.rows_of_last_case and not suspects and len(rows) == command.rows:
         assert codes <= {0, *failure}  # its work was done
         assert blamed <= {rank}
+    elif (whom, name, codes) == ("worker", "audit", {0}):  # between two rounds
+        (finding,) = (each for each in verdict["findings"] if "while closing" in each["message"])
+        assert (finding["hosts"], blamed, len(rows)) == ([stored["seats"][rank]["host"]], set(), command.rows)
     elif (whom, rank) == ("supervisor", 0):
         assert all("rank 0" in each.stderr for each in survivors)
         assert (codes, blamed) == (failure, set())

@@ -21,8 +21,9 @@ PAIRS = [[0, 1], [2, 3]]
 
 
 class OneRound(Benchmark):
-    def __init__(self, groups, sizes):
-        self._round = Round("tp", groups, [Case("all_reduce", "float32", size, "sum", in_place=True) for size in sizes])
+    def __init__(self, groups, sizes, stage=None):
+        cases = [Case("all_reduce", "float32", size, "sum", in_place=True) for size in sizes]
+        self._round = Round("tp", groups, cases, stage=stage)
 
     def validate(self, world, backend):
         pass
@@ -176,6 +177,16 @@ def test_a_rank_that_is_lost_between_two_cases_fails_each_later_one():
     stored, _ = run(leave)
     assert (statuses(stored, 0), statuses(stored)) == (["ok"] * 3, ["ok", "failed", "failed"])
     assert [each.rank for each in stored.info.seats if each.problem] == [3]
+
+
+def test_a_worker_that_dies_as_its_group_closes_is_a_warning_in_an_audits_findings():
+    def die(ranks, rank, command):
+        return rank == 2 and isinstance(command, protocol.LeaveGroup) and not ranks.send(3, protocol.Died("crashed"))
+
+    stored, _ = run(die, benchmark=OneRound(PAIRS, [8], stage="2 nodes"))
+    (finding,) = stored.info.host_findings
+    assert (finding.severity, finding.hosts, stored.info.exit_code) == ("warning", ["n0"], 0)
+    assert "the worker of rank 3 on n0 crashed" in finding.message
 
 
 @pytest.mark.parametrize("rank", [0, 3])
