@@ -23,6 +23,7 @@ def job(backend, ranks, largest):
     options = JobOptions(backend, ranks, None, Method(), 60, 120, False, Path("collbench-runs"), False)
     return Job(SweepBenchmark(SweepOptions(max_bytes=largest), LayoutOptions(), "pipelined"), options, [], {})
 
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
 threading.Thread(target=time.sleep, args=[1000], daemon=True).start()
 try:
     launch_isolated(job("gloo", 1, 8))
