@@ -21,6 +21,11 @@ class HistoryCheck:
     regressions: list[Line]
     unconfirmed: list[Line]
     accepted: list[Line]
+    warnings: list[Line]
+
+    @property
+    def sections(self) -> dict[str, list[Line]]:
+        return {name: getattr(self, name) for name in ("regressions", "unconfirmed", "warnings", "accepted")}
 
     @property
     def exit_code(self) -> int:
@@ -34,19 +39,19 @@ class HistoryCheck:
             return f"Nothing to judge yet in {scope}: no case is in {SHORTEST_LEVEL + 1} of them."
         found = [counted(len(self.regressions), "regression") if self.regressions else "No regression"]
         found += [f"{len(self.unconfirmed)} unconfirmed"] if self.unconfirmed else []
+        found += [counted(len(self.warnings), "warning")] if self.warnings else []
         found += [f"{len(self.accepted)} accepted"] if self.accepted else []
         return f"{', '.join(found)} in {self.series:,} series; {scope}."
 
     def document(self) -> dict[str, Any]:
-        sections = {"regressions": self.regressions, "unconfirmed": self.unconfirmed, "accepted": self.accepted}
         return {
             **{
                 name: [self._entry(line, each) for line in lines for each in line.members]
-                for name, lines in sections.items()
+                for name, lines in self.sections.items()
             },
             "lines": [
                 {"id": line.id, "section": name, "text": line.text, "beside": line.beside}
-                for name, lines in sections.items()
+                for name, lines in self.sections.items()
                 for line in lines
             ],
             "runs": len(self.history.runs),
@@ -63,6 +68,7 @@ class HistoryCheck:
             **{name: getattr(each, name) for name in shown},
             "first_run": str(run.path),
             "first_date": run.started,
+            "slow_runs": [str(self.history.runs[index].path) for index in each.slow_runs],
             "sweep": sweep,
             "line": line.id,
         }
@@ -80,6 +86,7 @@ def check_history(folder: Path, history: History, least_change: float) -> Histor
         history,
         series,
         regressions=[line for line in lines if line.confirmed],
-        unconfirmed=[line for line in lines if not line.confirmed],
+        unconfirmed=[line for line in lines if not line.confirmed and not line.warning],
+        warnings=[line for line in lines if line.warning],
         accepted=fold(history, accepted),
     )

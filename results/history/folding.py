@@ -31,6 +31,10 @@ class Line:
     def confirmed(self) -> bool:
         return self.members[0].confirmed
 
+    @property
+    def warning(self) -> bool:
+        return self.members[0].warning
+
 
 def fold(history: History, regressions: list[Regression]) -> list[Line]:
     alike = grouped(regressions, lambda each: _likeness(history, each))

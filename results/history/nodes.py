@@ -22,7 +22,7 @@ _SUSPECT_SIGMAS = 3.5
 @dataclass(frozen=True)
 class SlowNode:
     hosts: list[str]  # several where they have not yet run apart
-    first_run: int
+    runs: list[int]  # in which it was slow
     before: float
     excess: float
     strength: float
@@ -47,7 +47,7 @@ class NodeFinder:
         nodes, excess = [], np.zeros(len(values))
         while found := self._slowest(runs[(clean := excess == 0)], values[clean], places[clean]):
             host, node = found
-            slowed = self._holds[places, host] & (runs >= node.first_run)
+            slowed = self._holds[places, host] & (runs >= node.runs[0])
             excess[slowed] = np.maximum(excess[slowed], node.excess)
             nodes.append(node)
             self._found[host] += 1
@@ -101,7 +101,7 @@ class NodeFinder:
         always_with_it = self._holds[places[since & inside]].all(axis=0)
         never_without_it = ~self._holds[places[since & ~inside]].any(axis=0)
         hosts = [self._names[number] for number in np.flatnonzero(always_with_it & never_without_it)]
-        return SlowNode(hosts, int(own_runs[start]), median(reference[start:]), typical, strength)
+        return SlowNode(hosts, own_runs[start:].tolist(), median(reference[start:]), typical, strength)
 
 
 def _around(runs: Integers, other_runs: Integers, levels: Floats) -> Floats:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-RegressionKind = Literal["step", "group", "node", "failed", "missing"]
+RegressionKind = Literal["step", "group", "drift", "flapping", "node", "failed", "missing"]
 
 
 @dataclass(kw_only=True)
@@ -21,4 +21,6 @@ class Regression:
     reason: str | None = None
     ran_before: list[str] = field(default_factory=list)  # transports and algorithms
     ran_after: list[str] = field(default_factory=list)
+    slow_runs: list[int] = field(default_factory=list)  # of a node, or a flapping series
     confirmed: bool = True
+    warning: bool = False  # too little to fail a check, or to be measured again

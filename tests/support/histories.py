@@ -12,10 +12,12 @@ from collbench.results.journal import Journal
 from support.records import info, row
 
 SIZES_IN_A_SWEEP = 25
+# Histories begin today, so that their jobs are not overdue.
+FIRST_NIGHT = datetime.now(UTC).replace(hour=2, minute=0, second=0, microsecond=0)
 
 
 def date_of(night):
-    return (datetime(2026, 1, 1, 2, tzinfo=UTC) + timedelta(days=night)).isoformat()
+    return (FIRST_NIGHT + timedelta(days=night)).isoformat()
 
 
 def store(folder, night, rows, nccl="2.28.9", **fields):
