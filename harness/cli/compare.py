@@ -6,13 +6,18 @@ from pathlib import Path
 
 import click
 
+from collbench.audit.verdict import Judgement
 from collbench.cli.config import config_option
 from collbench.cli.options import json_option, least_change_option
 from collbench.cli.values import PATH, SHARE
-from collbench.core.series import describe
-from collbench.core.terminal import figure, print_json, print_table, say, tell
-from collbench.core.units import format_size
-from collbench.results.history.comparison import Change, Comparison, compare
+from collbench.core.naming import some
+from collbench.core.terminal import print_json, print_table, say, tell
+from collbench.core.units import format_size, format_time
+from collbench.results.expectations import References
+from collbench.results.history.changes import Change, Rules
+from collbench.results.history.comparison import Comparison, compare
+from collbench.results.history.headlines import side_text, title_of
+from collbench.results.history.host_changes import HostChange
 
 _SPREADS = {
     "launches": "measured between the launches in A and in B",
@@ -20,6 +25,7 @@ _SPREADS = {
     "given": "as given",
     "assumed": "ASSUMED, since single launches cannot show it: compare folders of several launches to measure it",
 }
+_MOST_LINES = 20
 
 
 @click.command("compare")
@@ -30,24 +36,32 @@ _SPREADS = {
 @json_option
 @config_option
 def command(a: Path, b: Path, min_change: float, spread: float | None, json: bool) -> None:
-    """Say for each size whether B is faster than A, slower, the same, or too noisy to say.
+    """Say which sizes, groups and hosts are slower or faster in B than in A, with the worst first.
 
     A and B are runs, or folders of repeated launches.
     """
-    comparison = compare(a, b, min_change, spread)
+    comparison = compare_runs(a, b, min_change, spread)
     for text in comparison.passed_over:
         tell(f"Warning: passed over: {text}")
     if json:
-        changes = [{"op": each.sweep["op"], "group": each.sweep["group"], **vars(each)} for each in comparison.changes]
-        print_json(vars(comparison) | {"changes": changes})
+        print_json(comparison.document())
     else:
         _print(comparison)
 
 
+def compare_runs(a: Path, b: Path, min_change: float, spread: float | None = None) -> Comparison:
+    return compare(a, b, Rules(min_change, spread), lambda run: Judgement(run, References.stored_in(run.info)).hosts())
+
+
 def _print(comparison: Comparison) -> None:
-    for title, changes in groupby(comparison.changes, lambda each: describe(each.sweep)):
+    for text in comparison.headlines[:_MOST_LINES] or ["Nothing is clearly slower or faster."]:
+        say(text)
+    _say_rest(len(comparison.headlines))
+    say()
+    _print_hosts(comparison)
+    for title, changes in groupby(comparison.changes, title_of):
         say(title)
-        print_table([_line(each) for each in changes], left=("B is", "ran as"))
+        print_table([_line(each) for each in changes], left=("B is", "on", "ran as"))
         say()
     for text in comparison.not_compared:
         say(f"Not compared: {text}")
@@ -56,17 +70,47 @@ def _print(comparison: Comparison) -> None:
     for source in dict.fromkeys(each.spread_from for each in comparison.changes):
         say(f"The spread between launches is {_SPREADS[source]}.")
     counts = Counter(each.verdict for each in comparison.changes)
-    say(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()))
+    say(", ".join(f"{count} {verdict}" for verdict, count in counts.most_common()) or "No figure could be compared.")
+
+
+def _print_hosts(comparison: Comparison) -> None:
+    hosts = comparison.hosts
+    # Where a sweep's hosts all fared alike, the tables of sizes say it all.
+    if comparison.verdicts or len({(each.verdict, each.cases_slower) for each in hosts} - {("too noisy", 0)}) > 1:
+        shown = hosts if comparison.verdicts else hosts[:_MOST_LINES]
+        print_table([_host_line(each) for each in shown], left=("host", "A", "B", "B is"))
+        if shown is not hosts:
+            _say_rest(len(hosts))
+        say()
+
+
+def _say_rest(count: int) -> None:
+    if count > _MOST_LINES:
+        say(f"... and {count - _MOST_LINES:,} more, which --json lists")
+
+
+def _host_line(host: HostChange) -> dict[str, str]:
+    return {
+        "host": host.host,
+        "A": side_text(host.before),
+        "B": side_text(host.after),
+        "time": "" if host.change is None else f"{host.change:+.1%}",
+        "B is": host.verdict,
+        "slower cases": f"{host.cases_slower} of {host.cases}" if host.cases_slower else "",
+    }
 
 
 def _line(change: Change) -> dict[str, str]:
+    groups = change.groups if len(change.groups) > 1 or change.verdict != change.median_verdict else []
+    worst = groups and groups[-1 if change.verdict == "faster" else 0]
     return {
         "size": format_size(change.size_bytes),
-        "A us": figure(change.a_us),
-        "B us": figure(change.b_us),
+        "A": format_time(change.a_us),
+        "B": format_time(change.b_us),
         "time": f"{change.change:+.1%}",
         "95% interval": f"{change.change_low:+.1%} to {change.change_high:+.1%}",
-        "spread": f"{change.spread:.1%}",
+        "one group": f"{worst.change:+.1%}" if worst else "",
         "B is": change.verdict,
+        "on": some(worst.hosts) if worst and change.verdict != change.median_verdict else "",
         "ran as": change.ran_as or "",
     }

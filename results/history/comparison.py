@@ -1,84 +1,90 @@
 """What changed from one run, or folder of launches, to another."""
 
+import json
 import math
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
-from collbench.backends.catalog import BACKENDS
 from collbench.core.errors import UsageError
-from collbench.core.series import describe
+from collbench.core.findings import HostResult, Outcome
+from collbench.core.grouping import grouped
+from collbench.core.naming import some
+from collbench.core.series import common, describe, key_of
+from collbench.results.history.changes import FEWEST_NEIGHBOURS, Change, Pair, Rules, SweepChanges, estimate_noise
 from collbench.results.history.digest import STATUSES, Rows
 from collbench.results.history.facts import RunFacts, differences
 from collbench.results.history.folders import run_folders
-from collbench.results.history.noise import Noise, moderated, noise_within, rough_noise, sigmas_for
-from collbench.results.history.table import Floats, History, history_of, median_by_run
+from collbench.results.history.headlines import headlines
+from collbench.results.history.host_changes import Fault, HostChange, audited_hosts, find_faults, measured_hosts
+from collbench.results.history.table import History, history_of
+from collbench.results.journal import Run
+from collbench.results.reader import read_run
 
-ChangeVerdict = Literal["faster", "slower", "same", "too noisy"]
-
-# Taken as the spread between launches where there are no launches to show it. A CPU shares its cores with the system.
-ASSUMED_SPREAD, ASSUMED_CPU_SPREAD = 0.02, 0.10
-_CPU_BACKENDS = [name for name, backend in BACKENDS.items() if backend.on_cpu]
-_CHANCE = 0.025  # on each side, for all the sizes of a sweep together
-_WIDEST_FOR_SAME = 0.10
-_NEIGHBOURING_RUNS, _FEWEST_NEIGHBOURS = 8, 4
-_NEIGHBOURING_SIZES = 3
-
-
-@dataclass
-class Change:
-    sweep: dict[str, Any]
-    size_bytes: int
-    a_us: float
-    b_us: float
-    change: float  # of the time: 0.05 is 5% slower
-    change_low: float
-    change_high: float
-    verdict: ChangeVerdict
-    spread: float
-    spread_from: Literal["launches", "history", "assumed", "given"]
-    ran_as: str | None  # where the transport or the algorithm differs
+_NEIGHBOURING_RUNS = 8
+# What a rank order or a layout changes about an axis, and its name in a report.
+_GROUP_SHAPE = {"ranks": "ranks in a group", "nodes": "nodes in a group", "concurrent_groups": "groups at once"}
 
 
 @dataclass
 class Comparison:
+    """Each list has the worst first. A sweep's `changes` stand together, by size."""
+
     launches: tuple[int, int]
+    headlines: list[str]
+    verdicts: tuple[Outcome, Outcome] | None  # of two audits
+    hosts: list[HostChange]
+    faults: list[Fault]
     changes: list[Change]
     differences: list[str]
     not_compared: list[str]
     passed_over: list[str]
 
-
-@dataclass
-class _Pair:
-    size_bytes: int
-    a: Floats
-    b: Floats
-    doubt: float  # the standard error that the launches' own samples leave
-    ran_as: str | None
-    noise: Noise | None
-    from_history: bool
+    def document(self) -> dict[str, Any]:
+        document = asdict(self)
+        for entry in (*document["changes"], *document["faults"]):
+            entry |= {"op": entry["sweep"]["op"], "group": entry["sweep"]["group"]}
+        return document
 
 
-def compare(a: Path, b: Path, least_change: float, spread: float | None) -> Comparison:
-    sides = run_folders(a), run_folders(b)
-    history = history_of(list(dict.fromkeys([*_neighbours(sides), *sides[0], *sides[1]])), keep=False)
-    in_a, in_b = (np.array([run.path in side for run in history.runs]) for side in sides)
-    for path, side in ((a, in_a), (b, in_b)):
-        if not side.any():
-            raise UsageError(next(text for text in history.passed_over if str(run_folders(path)[0]) in text))
-    pairs = _pairs(history, in_a, in_b)
-    not_compared = _not_compared(history, in_a, in_b, pairs)
-    if not pairs:
+def compare(a: Path, b: Path, rules: Rules, judge_hosts: Callable[[Run], Mapping[str, HostResult]]) -> Comparison:
+    folders = run_folders(a), run_folders(b)
+    history = history_of(list(dict.fromkeys([*_neighbours(folders), *folders[0], *folders[1]])), keep=False)
+    sides = [[index for index, run in enumerate(history.runs) if run.path in side] for side in folders]
+    for own, side in zip(folders, sides, strict=True):
+        if not side:
+            raise UsageError(next(text for text in history.passed_over if str(own[0]) in text))
+    rows_a, rows_b = (history.rows[np.isin(history.rows["run"], side)] for side in sides)
+    pairs = list(_pairs(history, sides))
+    changes = _changes(history, pairs, rules)
+    faults = find_faults(history, rows_a, rows_b)
+    hosts, verdicts = measured_hosts(history, rows_a, rows_b, changes), None
+    if all(history.runs[side[-1]].judged for side in sides):
+        old, new = (read_run(history.runs[side[-1]].path) for side in sides)
+        assert old.info.verdict and new.info.verdict
+        hosts = audited_hosts(judge_hosts(old), judge_hosts(new), rules, new.info.backend)
+        verdicts = old.info.verdict.verdict, new.info.verdict.verdict
+    not_compared = _not_compared(history, rows_a, rows_b, pairs)
+    if not (changes or faults or verdicts):
         raise UsageError(f"{a} and {b} have no series in common. " + "; ".join(not_compared[:4]))
-    changes = [
-        change for sweep, own in pairs.items() for change in _judge(history.sweeps[sweep], own, least_change, spread)
-    ]
-    different = differences(_facts(history, in_a), _facts(history, in_b))
-    return Comparison((int(in_a.sum()), int(in_b.sum())), changes, different, not_compared, history.passed_over)
+    for name, side in zip("AB", sides, strict=True):
+        unfinished = (run for index in side if (run := history.runs[index]).state != "complete")
+        not_compared += [f"whatever run {run.path.name} of {name} lacks: it is {run.state}" for run in unfinished]
+    return Comparison(
+        launches=(len(sides[0]), len(sides[1])),
+        headlines=headlines(verdicts, hosts, faults, changes),
+        verdicts=verdicts,
+        hosts=hosts,
+        faults=faults,
+        changes=changes,
+        differences=differences(*(_facts(history, side) for side in sides)),
+        not_compared=not_compared,
+        passed_over=history.passed_over,
+    )
 
 
 def _neighbours(sides: tuple[list[Path], list[Path]]) -> list[Path]:
@@ -91,70 +97,64 @@ def _neighbours(sides: tuple[list[Path], list[Path]]) -> list[Path]:
     except UsageError:
         return []
     nearest = max(sum(folder < a for folder in others) - _NEIGHBOURING_RUNS, 0)
-    return others[nearest:][:_NEIGHBOURING_RUNS] if len(others) >= _FEWEST_NEIGHBOURS else []
+    return others[nearest:][:_NEIGHBOURING_RUNS] if len(others) >= FEWEST_NEIGHBOURS else []
 
 
-def _pairs(history: History, in_a: np.ndarray, in_b: np.ndarray) -> dict[int, list[_Pair]]:
-    pairs = defaultdict(list)
-    for series in history.series():
-        runs, values = median_by_run(series.runs, series.log_times)
-        a, b, others = values[in_a[runs]], values[in_b[runs]], values[~(in_a | in_b)[runs]]
-        if not (len(a) and len(b)):
-            continue
-        rows = [series.rows[side[series.runs]] for side in (in_a, in_b)]
-        ran = [", ".join(history.notes_of(own)) or "unknown" for own in rows]
-        doubt = math.hypot(*(float(own["doubt"].mean()) / 1.96 for own in rows))
-        noise = None
-        if len(a) + len(b) > 3:
-            noise = noise_within([a, b], math.inf)
-        elif len(others) >= _FEWEST_NEIGHBOURS:
-            noise = noise_within([others], rough_noise(others).sigma)
-        ran_as = " -> ".join(ran) if ran[0] != ran[1] else None
-        pairs[series.sweep].append(_Pair(series.size_bytes, a, b, doubt, ran_as, noise, len(a) + len(b) <= 3))
-    measured = [pair for own in pairs.values() for pair in own if pair.noise]
-    for pair, noise in zip(measured, moderated([pair.noise for pair in measured if pair.noise]), strict=True):
-        pair.noise = noise
-    return pairs
+def _pairs(history: History, sides: list[list[int]]) -> Iterator[tuple[str, Pair]]:
+    """Each with a name for its sweep. Groups meet those of their own shape, or else what is left of their axis."""
+    axes = [key_of(sweep, without=tuple(_GROUP_SHAPE)) for sweep in history.sweeps]
+    shapes = [(sweep.get("ranks"), sweep.get("nodes")) for sweep in history.sweeps]
+    for (axis, size), series in grouped(history.series(), lambda each: (axes[each.sweep], each.size_bytes)).items():
+        rows = np.concatenate([each.rows for each in series])
+        rows = rows[np.argsort(rows["run"], kind="stable")]
+        a, b = (rows[np.isin(rows["run"], side)] for side in sides)
+        others = rows[~np.isin(rows["run"], sides[0] + sides[1])]
+        in_a, in_b = ({shapes[sweep] for sweep in set(own["sweep"].tolist())} for own in (a, b))
+        matches = [({shape}, {shape}) for shape in sorted(in_a & in_b)]
+        # An axis has one size in a run. Logs of several sizes do not tell which should meet which.
+        if all(len({ranks for ranks, _ in left}) == 1 for left in (in_a - in_b, in_b - in_a)):
+            matches.append((in_a - in_b, in_b - in_a))
+        for of_a, of_b in matches:
+            chosen = (
+                own[np.isin(own["sweep"], [each.sweep for each in series if shapes[each.sweep] in wanted])]
+                for own, wanted in ((a, of_a), (b, of_b), (others, of_a))
+            )
+            yield json.dumps([axis, sorted(of_a), sorted(of_b)]), Pair(size, *chosen)
 
 
-def _judge(sweep: dict[str, Any], pairs: list[_Pair], least_change: float, given: float | None) -> list[Change]:
-    sigmas = sigmas_for(_CHANCE, len(pairs))
-    shifts = np.array([pair.b.mean() - pair.a.mean() for pair in pairs])
-    assumed = ASSUMED_CPU_SPREAD if sweep["backend"] in _CPU_BACKENDS else ASSUMED_SPREAD
-    changes = []
-    for index, (pair, shift) in enumerate(zip(pairs, shifts.tolist(), strict=True)):
-        weight = math.sqrt(1 / len(pair.a) + 1 / len(pair.b))
-        source: Literal["launches", "history", "assumed", "given"]
-        if pair.noise and pair.noise.freedom >= 2 and given is None:
-            spread, source = pair.noise.sigma, "history" if pair.from_history else "launches"
-            reach = pair.noise.bar(sigmas) * weight
-        else:
-            # A real change is much the same at neighbouring sizes; noise is not.
-            nearby = shifts[max(index - _NEIGHBOURING_SIZES, 0) : index + _NEIGHBOURING_SIZES + 1]
-            scatter = rough_noise(nearby).sigma / weight if len(nearby) > _NEIGHBOURING_SIZES else 0
-            spread, source = (max(assumed, scatter), "assumed") if given is None else (given, "given")
-            reach = sigmas * spread * weight
-        if pair.from_history:
-            reach = max(reach, sigmas * pair.doubt)
-        low, high = shift - min(reach, 50), shift + min(reach, 50)
-        a_us, b_us = math.exp(pair.a.mean()), math.exp(pair.b.mean())
-        interval = (math.expm1(shift), math.expm1(low), math.expm1(high))
-        verdict = _verdict(shift, reach, least_change)
-        changes.append(Change(sweep, pair.size_bytes, a_us, b_us, *interval, verdict, spread, source, pair.ran_as))
-    return changes
+def _changes(history: History, pairs: list[tuple[str, Pair]], rules: Rules) -> list[Change]:
+    estimate_noise([pair for _, pair in pairs])
+    sweeps = []
+    for named in grouped(pairs, lambda each: each[0]).values():
+        own = sorted((pair for _, pair in named), key=lambda pair: pair.size_bytes)
+        a, b = (
+            [history.sweeps[index] for index in np.unique(np.concatenate([rows["sweep"] for rows in side]))]
+            for side in ([pair.a for pair in own], [pair.b for pair in own])
+        )
+        sweep = dict.fromkeys(a[0]) | common(a + b)
+        judged, differs = SweepChanges(history, sweep, own, rules), _shape_differences(a, b)
+        sweeps.append([judged.at(index, differs) for index in range(len(own))])
+    return [change for own in sorted(sweeps, key=lambda own: min(map(_order, own))) for change in own]
 
 
-def _verdict(shift: float, reach: float, least_change: float) -> ChangeVerdict:
-    if abs(shift) > max(reach, math.log1p(least_change)):
-        return "slower" if shift > 0 else "faster"
-    return "same" if reach <= _WIDEST_FOR_SAME else "too noisy"
+def _order(change: Change) -> tuple[int, float]:
+    shifts = [math.log1p(each.change) for each in (change, *change.groups) if each.change > -1] or [-math.inf]
+    return {"slower": (0, -max(shifts)), "faster": (1, min(shifts))}.get(change.verdict, (2, 0))
 
 
-def _not_compared(history: History, in_a: np.ndarray, in_b: np.ndarray, pairs: dict[int, list[_Pair]]) -> list[str]:
-    compared = {(sweep, pair.size_bytes) for sweep, own in pairs.items() for pair in own}
+def _shape_differences(a: list[dict[str, Any]], b: list[dict[str, Any]]) -> list[str]:
     lines = []
-    for name, side in (("A", in_a), ("B", in_b)):
-        rows: Rows = history.rows[side[history.rows["run"]]]
+    for name, words in _GROUP_SHAPE.items():
+        old, new = (sorted({sweep[name] for sweep in side if sweep.get(name)}) for side in (a, b))
+        if old and new and old != new:
+            lines.append(f"{words}: {some(map(str, old))} -> {some(map(str, new))}")
+    return lines
+
+
+def _not_compared(history: History, a: Rows, b: Rows, pairs: list[tuple[str, Pair]]) -> list[str]:
+    lines = []
+    for name, rows, used in (("A", a, [pair.a for _, pair in pairs]), ("B", b, [pair.b for _, pair in pairs])):
+        compared = {case for own in used for case in own[["sweep", "size"]].tolist()}
         left: Counter[tuple[int, int]] = Counter()
         for sweep, size, status in set(rows[["sweep", "size", "status"]].tolist()):
             left[sweep, status] += STATUSES[status] != "ok" or (sweep, size) not in compared
@@ -164,9 +164,9 @@ def _not_compared(history: History, in_a: np.ndarray, in_b: np.ndarray, pairs: d
     return lines
 
 
-def _facts(history: History, side: np.ndarray) -> RunFacts:
+def _facts(history: History, side: list[int]) -> RunFacts:
     merged = defaultdict(set)
-    for run, chosen in zip(history.runs, side, strict=True):
-        for name, values in run.facts.items() if chosen else ():
+    for index in side:
+        for name, values in history.runs[index].facts.items():
             merged[name].update(values)
     return {name: sorted(values) for name, values in merged.items()}
