@@ -4,16 +4,16 @@ from collections import defaultdict
 
 from collbench.core.naming import some
 from collbench.core.records import Measurement
-from collbench.core.terminal import figure, say
-from collbench.core.units import format_size
+from collbench.core.terminal import say
+from collbench.core.units import format_size, time_cell
 
 
 def time_cells(row: Measurement) -> dict[str, str]:
     return {
-        "time us": figure(row.time_us),
+        "time": time_cell(row.time_us),
         "+/-": _uncertainty(row),
-        "p95 us": figure(row.p95_us),
-        "p99 us": figure(row.p99_us),
+        "p95": time_cell(row.p95_us),
+        "p99": time_cell(row.p99_us),
     }
 
 

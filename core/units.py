@@ -7,6 +7,7 @@ from collbench.core.errors import UsageError
 
 LARGEST_SIZE = 2**50
 _PREFIXES = ("", "K", "M", "G", "T")
+_TIME_UNITS = {"s": 1e6, "ms": 1e3, "us": 1}
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,9})?)\s*(?:([KMGT])(iB|B)?|B)?", re.IGNORECASE | re.ASCII)
 _RATE = re.compile(r"(\d{1,9}(?:\.\d{1,9})?)\s*([KMGTkmgt])((?i:bits?|bytes?)|B|b(?=/s|ps))(?:/s|ps)?", re.ASCII)
 
@@ -40,18 +41,47 @@ def parse_rate(text: str) -> float:
 
 def format_rate(gb_per_s: float, in_bits: bool = False) -> str:
     giga, unit = (gb_per_s * 8, "bit/s") if in_bits else (gb_per_s, "B/s")
-    return _scaled(giga, {f"G{unit}": 1, f"M{unit}": 1e-3, f"k{unit}": 1e-6})
+    return _rounded(giga, _rate_units(unit))
 
 
 def format_time(microseconds: float) -> str:
-    return _scaled(microseconds, {"s": 1e6, "ms": 1e3, "us": 1})
+    return _rounded(microseconds, _TIME_UNITS)
 
 
-def _scaled(value: float, units: dict[str, float]) -> str:
-    """In the first unit that it fills, or else the last."""
-    unit = next((unit for unit, size in units.items() if value >= 0.9995 * size), list(units)[-1])
-    number = value / units[unit]
+def rate_cell(gb_per_s: float | None) -> str:
+    return _cell(gb_per_s, _rate_units("B/s"))
+
+
+def time_cell(microseconds: float | None) -> str:
+    return _cell(microseconds, _TIME_UNITS)
+
+
+def seconds_cell(seconds: float | None) -> str:
+    return time_cell(seconds and seconds * 1e6)
+
+
+def _rate_units(unit: str) -> dict[str, float]:
+    return {f"G{unit}": 1, f"M{unit}": 1e-3, f"k{unit}": 1e-6, unit: 1e-9}
+
+
+def _scaled(value: float, units: dict[str, float], digits: int) -> tuple[float, str]:
+    """In the first unit that it fills once rounded, or else the last."""
+    unit = next((unit for unit, size in units.items() if value >= (1 - 0.5 / 10**digits) * size), list(units)[-1])
+    return value / units[unit], unit
+
+
+def _rounded(value: float, units: dict[str, float]) -> str:
+    """For a sentence: up to three digits."""
+    number, unit = _scaled(value, units, 3)
     return f"{number:.3g} {unit}" if number < 100 else f"{number:.0f} {unit}"
+
+
+def _cell(value: float | None, units: dict[str, float]) -> str:
+    """For a table: always four digits, so that a column lines up."""
+    if not value:
+        return "-" if value is None else "0"
+    number, unit = _scaled(value, units, 4)
+    return f"{number:#.4g} {unit}" if number < 999.95 else f"{number:.0f} {unit}"
 
 
 def format_size(size: int) -> str:

@@ -9,13 +9,14 @@ from typing import Any
 import click
 
 from collbench.backends.catalog import BACKENDS
+from collbench.cli.help import GENERAL, Decorator, section
+from collbench.cli.stored import HISTORY_KEY, Label
 from collbench.cli.values import COUNT, SHARE, Number, seconds
 from collbench.core.errors import UsageError
 from collbench.launchers.presets import MEGATRON_ORDER, PRESETS
 from collbench.measure.method import MODES, Method
 from collbench.plans.vary import Variation
-
-type Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+from collbench.results.listing import DEFAULT_HISTORY
 
 
 def together(*options: Decorator) -> Decorator:
@@ -33,16 +34,35 @@ def pick[Options](kind: type[Options], given: dict[str, Any]) -> Options:
     return kind(**{name: given[name] for name in names if given.get(name) is not None})
 
 
-json_option = click.option("--json", is_flag=True, help="Print one JSON document in place of tables.")
+def _note_history(ctx: click.Context, option: click.Parameter, history: Path) -> Path:
+    ctx.meta[HISTORY_KEY] = history
+    return history
+
+
+json_option = section(GENERAL, click.option("--json", is_flag=True, help="Print one JSON document in place of text."))
+storing_options = section(
+    "Storing the run",
+    click.option(
+        "--out",
+        type=click.Path(file_okay=False, path_type=Path),
+        default=str(DEFAULT_HISTORY),
+        show_default=True,
+        callback=_note_history,
+        is_eager=True,  # `--baseline latest` looks there
+        help="The history: the folder in which the run's own folder is made.",
+    ),
+    click.option("--label", type=Label(), help="A name for the run, which other commands take in place of its folder."),
+)
 least_change_option = click.option(
     "--min-change",
     type=SHARE,
     default="2%",
     show_default=True,
-    help="A smaller change is none, however sure.",
+    help="The least change in time that counts as one.",
 )
 
-layout_options = together(
+layout_options = section(
+    "Layout",
     click.option("--tp", type=COUNT, help="Tensor parallel size."),
     click.option("--pp", type=COUNT, help="Pipeline parallel size."),
     click.option("--cp", type=COUNT, help="Context parallel size. DP is what TP, PP and CP leave."),
@@ -55,7 +75,8 @@ layout_options = together(
 
 
 def method_options(usual: Method) -> Decorator:
-    return together(
+    return section(
+        "Timing",
         click.option(
             "--mode", type=click.Choice(MODES), default=usual.mode, show_default=True, help="How calls are issued."
         ),
@@ -87,7 +108,7 @@ def vary_option(names: tuple[str, ...]) -> Decorator:
         except UsageError as error:
             raise click.BadParameter(str(error)) from error
 
-    return click.option(
+    option = click.option(
         "--vary",
         multiple=True,
         callback=parse,
@@ -95,6 +116,7 @@ def vary_option(names: tuple[str, ...]) -> Decorator:
         help=f"Repeat under each value of an environment variable, or of {', '.join(names)}, and with it unset. "
         "Give it several times for a grid.",
     )
+    return section("Tuning", option)
 
 
 _launch_options = (
@@ -112,18 +134,12 @@ _launch_options = (
         "--setup-timeout",
         "setup_seconds",
         type=seconds(0.5),
-        help="The same for joining, opening a device and setting up a communicator.  [default: twice --timeout]",
+        help="The time allowed to join, open a device or set up a communicator.  [default: twice --timeout]",
     ),
     click.option(
         "--debug", is_flag=True, help="Keep the workers' output and NCCL's log and dumps in the run's folder."
     ),
-    click.option(
-        "--out",
-        type=click.Path(file_okay=False, path_type=Path),
-        default="collbench-runs",
-        show_default=True,
-        help="The folder in which the run's own folder is made.",
-    ),
+    storing_options,
     json_option,
 )
 
@@ -137,11 +153,11 @@ def launch_options(timeout_seconds: float = 60.0) -> Decorator:
         show_default=True,
         help="End a case that makes no progress for this long.",
     )
-    return together(timeout, *_launch_options)
+    return section("Launching", timeout, *_launch_options)
 
 
 def library_option(flag: str) -> Decorator:
-    return click.option(
+    option = click.option(
         flag,
         "backend",
         type=click.Choice(["auto", *BACKENDS]),
@@ -149,6 +165,7 @@ def library_option(flag: str) -> Decorator:
         show_default=True,
         help="The communication library. auto: NCCL on GPUs, HCCL on NPUs, else gloo.",
     )
+    return section("Launching", option)
 
 
 def as_settings(given: dict[str, Any]) -> dict[str, Any]:

@@ -7,24 +7,38 @@ import click
 
 from collbench.audit.verdict import with_baseline
 from collbench.cli.config import read_toml
-from collbench.cli.options import together
+from collbench.cli.help import section
+from collbench.cli.stored import RUN
 from collbench.cli.values import PATH, Rate, Ratio
 from collbench.core.errors import UsageError
 from collbench.core.units import BitRate
 from collbench.results.expectations.references import References, Thresholds
 from collbench.results.reader import read_run
 
-link_options = together(
-    click.option("--link-rate", type=Rate(), help="Of one NIC, such as 400Gbit or 50GB.  [default: as the NICs say]"),
+_TITLE = "What to expect"
+
+link_options = section(
+    _TITLE,
+    click.option(
+        "--link-rate", type=Rate(), help="The rate of one NIC, such as 400Gbit or 50GB.  [default: as the NICs say]"
+    ),
     click.option(
         "--nics-per-node",
         type=click.IntRange(1, 1024),
         help="The NICs that carry a node's traffic.  [default: as the run tells, or one for each rank]",
     ),
-    click.option("--oversubscription", type=Ratio(), help="Of the fabric, by design: 2 or 2:1.  [default: 1]"),
+    click.option("--oversubscription", type=Ratio(), help="The fabric's, by design, as 2 or 2:1.  [default: 1]"),
 )
-baseline_option = click.option("--baseline", type=PATH, metavar="RUN", help="An earlier run that this one must match.")
-reference_options = together(
+baseline_option = section(
+    _TITLE,
+    click.option(
+        "--baseline",
+        type=RUN,
+        help="A run on healthy hardware, whose bandwidth is expected: a folder, a label or latest.",
+    ),
+)
+reference_options = section(
+    _TITLE,
     link_options,
     baseline_option,
     click.option("--thresholds", type=PATH, metavar="FILE.toml", help="The site's own thresholds."),

@@ -14,7 +14,7 @@ COUNT = click.IntRange(min=1)
 PATH = click.Path(path_type=Path)
 
 
-class _Value(click.ParamType):  # type: ignore[type-arg]
+class Value(click.ParamType):  # type: ignore[type-arg]
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         try:
             return self.parse(value) if isinstance(value, str) else value
@@ -25,28 +25,28 @@ class _Value(click.ParamType):  # type: ignore[type-arg]
         raise NotImplementedError
 
 
-class Size(_Value):
+class Size(Value):
     name = "size"
 
     def parse(self, text: str) -> int:
         return parse_size(text)
 
 
-class Sizes(_Value):
+class Sizes(Value):
     name = "list"
 
     def parse(self, text: str) -> tuple[int, ...]:
         return tuple(sorted({parse_size(part) for part in text.strip().rstrip(",").split(",")}))
 
 
-class Rate(_Value):
+class Rate(Value):
     name = "rate"
 
     def parse(self, text: str) -> float:
         return parse_rate(text)
 
 
-class Names(_Value):
+class Names(Value):
     """Comma-separated choices."""
 
     name = "list"
@@ -75,7 +75,7 @@ class Names(_Value):
         return name.strip().lower().replace("_", "").replace("-", "")
 
 
-class Counts(_Value):
+class Counts(Value):
     name = "list"
 
     def __init__(self, highest: int) -> None:
@@ -85,7 +85,7 @@ class Counts(_Value):
         return tuple(dict.fromkeys(self._each(part) for part in text.strip().rstrip(",").split(",")))
 
 
-class Number(_Value):
+class Number(Value):
     """A finite number in a range, with an optional unit."""
 
     def __init__(self, name: str, lowest: float, highest: float, units: Mapping[str, float] | None = None) -> None:
@@ -104,7 +104,7 @@ class Number(_Value):
         return number
 
 
-class Ratio(_Value):
+class Ratio(Value):
     name = "ratio"
 
     def parse(self, text: str) -> float:

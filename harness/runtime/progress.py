@@ -6,8 +6,8 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
 from collbench.core.records import FAULTS, Measurement
-from collbench.core.terminal import figure, printable, tell
-from collbench.core.units import format_size
+from collbench.core.terminal import printable, tell
+from collbench.core.units import format_size, time_cell
 
 
 class Display:
@@ -54,7 +54,7 @@ class Display:
             self._bar.update(self._task, description=name, completed=self._done, refresh=True)
         else:
             slowest = max((row for row in rows if row.op == first.op), key=lambda row: row.time_us or 0)
-            outcome = f"{figure(slowest.time_us)} us" if slowest.time_us else slowest.status
+            outcome = time_cell(slowest.time_us) if slowest.time_us else slowest.status
             count = f"{self._done}/{self._total}" if self._total else self._done
             tell(f"[{count}] {name}: {outcome}")
 

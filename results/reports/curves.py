@@ -6,8 +6,8 @@ from collbench.core.cells import overlap_cells, print_troubles, shared_mark, sta
 from collbench.core.grouping import grouped
 from collbench.core.naming import counted, some, spans
 from collbench.core.records import Measurement
-from collbench.core.terminal import figure, print_table, say
-from collbench.core.units import format_size
+from collbench.core.terminal import print_table, say
+from collbench.core.units import format_size, rate_cell, time_cell
 from collbench.results.curves import landmarks
 from collbench.results.expectations import Expectation
 from collbench.results.expectations.reference import ANOTHER_WAY
@@ -22,7 +22,9 @@ def print_curve(rows: list[Measurement], expected: Callable[[Measurement], Expec
         print_troubles(rows)
         return
     print_table(
-        [_line(at_size, groups, expected) for at_size in sizes.values()], left=("slowest group", "status", "ran as")
+        [_line(at_size, groups, expected) for at_size in sizes.values()],
+        left=("slowest group", "status", "ran as"),
+        keys=("size", "status"),
     )
     if len(sizes) > 1 and (summary := _summary(list(filter(None, map(_median_row, sizes.values()))))):
         say(summary)
@@ -42,7 +44,7 @@ def _is_it_normal(row: Measurement, expected: Callable[[Measurement], Expectatio
     healthy = f"; healthy from {max(reference.floor, reference.enough):.0%}"
     if row.busbw_gb_per_s > reference.most * reference.gb_per_s:
         healthy = f". It reaches {row.busbw_gb_per_s / reference.gb_per_s:.1f} times that. {ANOTHER_WAY}"
-    return f"Expected at {format_size(row.size_bytes)}: {figure(expectation.gb_per_s)} GB/s, {source}{healthy}"
+    return f"Expected at {format_size(row.size_bytes)}: {rate_cell(expectation.gb_per_s)}, {source}{healthy}"
 
 
 def _share(row: Measurement, expected: Callable[[Measurement], Expectation]) -> str:
@@ -90,8 +92,8 @@ def _line(rows: list[Measurement], groups: int, expected: Callable[[Measurement]
     line = {
         "size": format_size(row.size_bytes),
         **time_cells(row),
-        "algbw GB/s": figure(row.algbw_gb_per_s),
-        "busbw GB/s": figure(row.busbw_gb_per_s),
+        "algbw": rate_cell(row.algbw_gb_per_s),
+        "busbw": rate_cell(row.busbw_gb_per_s),
         "of expected": _share(row, expected),
         "SMs": "-" if row.sms is None else str(row.sms),
         "error": "-" if row.relative_error is None else f"{row.relative_error:.1e}",
@@ -102,8 +104,8 @@ def _line(rows: list[Measurement], groups: int, expected: Callable[[Measurement]
     if groups > 1:
         slowest = (_fastest_first(rows) or rows)[-1]
         named = f"{slowest.group_index}: ranks {some(map(str, slowest.ranks), ',')} on {some(slowest.hosts, ',')}"
-        line["slowest us"] = figure(slowest.time_us)
-        line["slowest busbw"] = figure(slowest.busbw_gb_per_s)
+        line["slowest time"] = time_cell(slowest.time_us)
+        line["slowest busbw"] = rate_cell(slowest.busbw_gb_per_s)
         line["slowest group"] = named if slowest.time_us else "-"
     line["status"] = status_cell(rows)
     return line
@@ -112,8 +114,8 @@ def _line(rows: list[Measurement], groups: int, expected: Callable[[Measurement]
 def _summary(rows: list[Measurement]) -> str:
     floor, peak, half = landmarks(rows).values()
     parts = (
-        floor and f"latency floor {figure(floor)} us",
-        peak and f"peak {figure(peak)} GB/s",
+        floor and f"latency floor {time_cell(floor)}",
+        peak and f"peak {rate_cell(peak)}",
         half and f"half of it from {format_size(half)}",
     )
     return ", ".join(filter(None, parts))

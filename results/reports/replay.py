@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from collbench.core.naming import counted, spans
 from collbench.core.replay import JobFinding, JobSummary
-from collbench.core.terminal import figure, say
+from collbench.core.terminal import say
 from collbench.core.traffic import Traffic
+from collbench.core.units import seconds_cell
 from collbench.results.reports.traffic import print_traffic
 
 _SMALL_SHARE = 0.1  # of a step
@@ -19,7 +20,7 @@ def print_replay(
         job.library,
         job.world and counted(job.world, "rank"),
         job.traced_ranks and f"traced on {spans(job.traced_ranks)}",
-        job.steps and f"{counted(job.steps, 'step')} of {figure(job.step_seconds)} s",
+        job.steps and f"{counted(job.steps, 'step')} of {seconds_cell(job.step_seconds)}",
     ]
     say(f"Job: {', '.join(str(each) for each in facts if each)}")
     if traffic:
@@ -28,11 +29,11 @@ def print_replay(
     say()
     if job.step_seconds and job.communicating_seconds is not None:
         share = job.communicating_seconds / job.step_seconds
-        say(f"In the job, calls are in flight for {figure(job.communicating_seconds)} s of a step ({share:.0%}).")
+        say(f"In the job, calls are in flight for {seconds_cell(job.communicating_seconds)} of a step ({share:.0%}).")
         if share < _SMALL_SHARE and not findings:
             say("Communication is not the problem.")
     if seconds is not None:
-        say(f"Alone and one after another, a step's calls take {figure(seconds)} s. Compute may hide some of that.")
+        say(f"Alone and one after another, a step's calls take {seconds_cell(seconds)}. Compute may hide some of that.")
     for finding in findings:
         say(finding.on_one_line)
     if not findings:

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from collbench.core.grouping import grouped
 from collbench.core.naming import counted
 from collbench.core.records import RunInfo
-from collbench.core.terminal import figure, print_table, say
+from collbench.core.terminal import print_table, say
 from collbench.core.traffic import RankedLayout
-from collbench.core.units import format_size
+from collbench.core.units import format_size, seconds_cell
 from collbench.results.reports.traffic import print_seconds, print_traffic
 
 _SHOWN_FOR_EACH_PP = 5
@@ -35,7 +35,7 @@ def print_layouts(layouts: Sequence[RankedLayout]) -> None:
     measured = [each for each in layouts if each.seconds is not None]
     shown = [each for alike in by_depth.values() for each in alike[: _SHOWN_FOR_EACH_PP if measured else None]]
     say()
-    print_table(list(map(_line, shown)), left=("order",))
+    print_table(list(map(_line, shown)), left=("order",), keys=("PP", "TP", "CP", "EP", "DP", "order"))
     if len(shown) < len(layouts):
         say(f"These are the cheapest of each PP size. --json has all {len(layouts):,}.")
     if not measured:
@@ -47,12 +47,14 @@ def print_layouts(layouts: Sequence[RankedLayout]) -> None:
         if best.seconds is not None:
             title = "Winner" if len(by_depth) == 1 and whole else f"Cheapest with PP {pp}"
             say()
-            say(f"{title}: {figure(best.seconds)} s a step, and a pipeline bubble of {best.bubble:.0%}")
+            say(f"{title}: {seconds_cell(best.seconds)} a step, and a pipeline bubble of {best.bubble:.0%}")
             say(f"  {best.options}")
             if not best.options_set_order:
                 say(f"  The framework has no option for the order {best.order}: set it where the groups are made.")
                 if usual := next((each for each in others if each.options_set_order and each.seconds), None):
-                    say(f"  The cheapest that options alone can set takes {figure(usual.seconds)} s: {usual.options}")
+                    say(
+                        f"  The cheapest that options alone can set takes {seconds_cell(usual.seconds)}: {usual.options}"
+                    )
     if len(by_depth) > 1:
         say()
         say("No winner is named: a deeper pipeline sends less, but stands idle for its bubble. Fix --pp to get one.")
@@ -62,7 +64,7 @@ def _line(layout: RankedLayout) -> dict[str, str]:
     return {
         **{axis.upper(): str(getattr(layout, axis)) for axis in ("pp", "tp", "cp", "ep", "dp")},
         "order": layout.order,
-        "seconds a step": figure(layout.seconds),
+        "time a step": seconds_cell(layout.seconds),
         "bubble": f"{layout.bubble:.0%}",
         "state on a rank": format_size(layout.memory_bytes),
     }

@@ -6,7 +6,7 @@ from collbench.core.grouping import grouped
 from collbench.core.records import RunInfo
 from collbench.core.terminal import figure, print_table, say
 from collbench.core.traffic import Traffic, total_seconds
-from collbench.core.units import format_size
+from collbench.core.units import format_size, seconds_cell, time_cell
 
 _LEFT = ("group", "op", "dtype", "carries", "overlapped")
 
@@ -26,7 +26,7 @@ def print_traffic(traffic: Sequence[Traffic]) -> None:
     if not traffic:
         say("Nothing is sent.")
         return
-    print_table(list(map(_line, _costliest_first(traffic))), left=_LEFT)
+    print_table(list(map(_line, _costliest_first(traffic))), left=_LEFT, keys=("group", "op", "size"))
     if any(each.job_time_includes_waiting for each in traffic):
         say("<= marks a time that may include waiting for another rank.")
     for each in traffic:
@@ -45,9 +45,9 @@ def print_seconds(traffic: Sequence[Traffic]) -> None:
         lines.append(
             {
                 "group": group,
-                "seconds a step": "not measured" if seconds is None else figure(seconds),
+                "time a step": "not measured" if seconds is None else seconds_cell(seconds),
                 "share": f"{seconds / total:.0%}" if seconds and total else "-",
-                "of which overlapped": figure(overlapped) if seconds and overlapped else "-",
+                "of which overlapped": seconds_cell(overlapped) if seconds and overlapped else "-",
             }
         )
     say()
@@ -56,7 +56,7 @@ def print_seconds(traffic: Sequence[Traffic]) -> None:
 
 def conclusions(info: RunInfo) -> list[str]:
     """Of `step` or `replay`, for a page that has no table of traffic."""
-    lines = [f"A step's calls take {figure(info.seconds)} s, one after another."] * (info.seconds is not None)
+    lines = [f"A step's calls take {seconds_cell(info.seconds)}, one after another."] * (info.seconds is not None)
     return lines + [each.on_one_line for each in info.findings or ()]
 
 
@@ -68,10 +68,10 @@ def _line(entry: Traffic) -> dict[str, str]:
         "dtype": entry.dtype or "-",
         "size": format_size(entry.size_bytes),
         "calls": f"{entry.calls:.10g}" if entry.calls % 1 == 0 else figure(entry.calls),
-        "time us": figure(entry.time_us),
-        "seconds": figure(entry.seconds),
-        "in the job us": "<= " * bool(entry.job_time_includes_waiting) + figure(entry.job_time_us),
-        "expected us": figure(entry.expected_us),
+        "time a call": time_cell(entry.time_us),
+        "time a step": seconds_cell(entry.seconds),
+        "in the job": "<= " * bool(entry.job_time_includes_waiting) + time_cell(entry.job_time_us),
+        "expected": time_cell(entry.expected_us),
         "overlapped": overlapped,
         "carries": entry.carries or "",
     }

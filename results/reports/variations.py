@@ -1,7 +1,7 @@
 """The values of a varied setting side by side."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from collbench.core.cells import overlap_cells, print_troubles
@@ -9,7 +9,7 @@ from collbench.core.grouping import grouped
 from collbench.core.records import Measurement
 from collbench.core.settings import without_unset
 from collbench.core.terminal import figure, print_table, say
-from collbench.core.units import format_size
+from collbench.core.units import format_size, time_cell
 from collbench.results.reports.curves import title
 from collbench.results.variations import compare_values
 from collbench.workloads.catalog import workload_of
@@ -18,7 +18,9 @@ _MOST_COLUMNS_OF_A_GRID = 6
 _WORDS = ("step", "winner", "beats unset")  # the columns that hold no figure
 
 
-def tables_of(rows: list[Measurement]) -> Iterator[tuple[str, list[Measurement], list[dict[str, str]]]]:
+def tables_of(
+    rows: list[Measurement], time: Callable[[float], str] = figure
+) -> Iterator[tuple[str, list[Measurement], list[dict[str, str]]]]:
     """Each with its title, its measurements and its lines."""
     for varied in grouped((row for row in rows if row.setting), _table_of).values():
         first, contests = varied[0], compare_values(varied)
@@ -26,22 +28,22 @@ def tables_of(rows: list[Measurement]) -> Iterator[tuple[str, list[Measurement],
         groups = len({row.group_index for row in varied})
         heading = f"{first.backend}, {first.dtype}" if swept_over else title(varied, groups, "slowest")
         shown = _values_shown(contests)
-        yield heading, varied, [_line(contest, swept_over, shown) for contest in contests]
+        yield heading, varied, [_line(contest, swept_over, shown, time) for contest in contests]
 
 
-def caption(rows: list[Measurement]) -> str:
+def caption(rows: list[Measurement], what: str = "Microseconds") -> str:
     names, count = list(rows[0].setting or ()), len({repr(row.setting) for row in rows})
     if len(names) > 1 and count > _MOST_COLUMNS_OF_A_GRID:
-        return f"Microseconds under {','.join(names)}, for the fastest of {count} combinations (--json has all):"
-    return f"Microseconds under each {','.join(names)}:"
+        return f"{what} under {','.join(names)}, for the fastest of {count} combinations (--json has all):"
+    return f"{what} under each {','.join(names)}:"
 
 
 def print_variations(rows: list[Measurement]) -> None:
-    for heading, varied, lines in tables_of(rows):
+    for heading, varied, lines in tables_of(rows, time_cell):
         say()
         say(heading)
-        say(caption(varied))
-        print_table(lines, left=_WORDS)
+        say(caption(varied, "Time"))
+        print_table(lines, left=_WORDS, keys=(workload_of(varied[0]).swept_over or "size", "step"))
         if not workload_of(varied[0]).swept_over:
             _print_overlap(varied)
             print_troubles(varied)
@@ -61,7 +63,9 @@ def _values_shown(contests: list[dict[str, Any]]) -> set[str]:
     return {value for value, setting in values.items() if value in fastest or not without_unset(setting)}
 
 
-def _line(contest: dict[str, Any], swept_over: str | None, shown: set[str]) -> dict[str, str]:
+def _line(
+    contest: dict[str, Any], swept_over: str | None, shown: set[str], time: Callable[[float], str]
+) -> dict[str, str]:
     if swept_over:
         step = contest["shape"].get("form") or contest["op"].replace("_", " ")
         line = {swept_over: str(contest["shape"][swept_over]), "step": str(step)}
@@ -70,7 +74,7 @@ def _line(contest: dict[str, Any], swept_over: str | None, shown: set[str]) -> d
     for each in contest["values"]:
         if each["value"] in shown:
             sms = f" on {each['sms']} SMs" if each["sms"] is not None else ""
-            line[f"={each['value']}"] = figure(each["time_us"]) + sms if each["time_us"] else each["status"]
+            line[f"={each['value']}"] = time(each["time_us"]) + sms if each["time_us"] else each["status"]
     if contest["winner"]:
         line["winner"] = f"{contest['winner']}, by {contest['gain']:.1%}"
     else:
@@ -90,4 +94,4 @@ def _print_overlap(rows: list[Measurement]) -> None:
         lines = [
             {"size": format_size(size), "value": value} | overlap_cells(row) for (size, value), row in latest.items()
         ]
-        print_table(lines)
+        print_table(lines, keys=("size", "value"))

@@ -58,7 +58,7 @@ def _print_stages(run: Run, in_bits: bool) -> None:
             }
         )
     if lines:
-        print_table(lines, left=("stage", "op"))
+        print_table(lines, left=("stage", "op"), keys=("stage", "op"))
         say()
 
 

@@ -2,8 +2,7 @@
 
 from collbench.core.moe_shape import FORMS, FUSED, OPTIONS, MoeShape
 from collbench.core.records import Measurement
-from collbench.core.terminal import figure
-from collbench.core.units import format_size
+from collbench.core.units import format_size, time_cell
 from collbench.workloads.base import Workload
 from collbench.workloads.moe.report import print_moe
 
@@ -24,7 +23,7 @@ class LayerWorkload(Workload):
 
 def _cells(row: Measurement) -> dict[str, str]:
     return {
-        "experts us": figure(row.compute_us),
+        "experts": time_cell(row.compute_us),
         "gain": f"{row.fused_gain:.2f}x" if row.fused_gain else "-",
         "hidden": "-" if row.hidden_share is None else f"{row.hidden_share:.0%}",
         "sent": format_size(round(row.wire_bytes)) if row.wire_bytes else "-",

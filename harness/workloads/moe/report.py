@@ -8,7 +8,7 @@ from collbench.core.moe_shape import FORMS, OPTIONS, MoeShape
 from collbench.core.naming import counted, some
 from collbench.core.records import Measurement
 from collbench.core.terminal import figure, print_table, say
-from collbench.core.units import format_size
+from collbench.core.units import format_size, rate_cell, time_cell
 
 STEPS = ("dispatch", "combine", "round_trip")
 
@@ -27,7 +27,9 @@ def print_moe(rows: list[Measurement], cells: Cells) -> None:
         say(_title(together))
         ordered = sorted(lines, key=lambda key: key[:2])
         print_table(
-            [_line(lines[key], cells) for key in ordered], left=("step", "form", "backend", "slowest group", "status")
+            [_line(lines[key], cells) for key in ordered],
+            left=("step", "form", "backend", "slowest group", "status"),
+            keys=("tokens", "step", "form", "backend", "status"),
         )
         print_troubles(together)
 
@@ -80,12 +82,12 @@ def _line(rows: list[Measurement], cells: Cells) -> dict[str, str]:
 
 def step_cells(row: Measurement) -> dict[str, str]:
     return {
-        "kernel us": figure(row.kernel_us),
-        "epilogue us": figure(row.epilogue_us),
+        "kernel": time_cell(row.kernel_us),
+        "epilogue": time_cell(row.epilogue_us),
         "SMs": "-" if row.sms is None else str(row.sms),
-        "logical GB/s": figure(row.algbw_gb_per_s),
-        "wire GB/s": figure(row.busbw_gb_per_s),
-        "DeepEP's GB/s": figure(row.deepep_gb_per_s),
+        "logical bw": rate_cell(row.algbw_gb_per_s),
+        "wire bw": rate_cell(row.busbw_gb_per_s),
+        "DeepEP's bw": rate_cell(row.deepep_gb_per_s),
         "within nodes": format_size(round(row.wire_bytes_within_nodes)) if row.wire_bytes_within_nodes else "-",
         "between nodes": format_size(round(row.wire_bytes_between_nodes)) if row.wire_bytes_between_nodes else "-",
     }

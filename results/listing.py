@@ -1,0 +1,111 @@
+"""Lists the runs of a history without reading their measurements, and finds the one that a name stands for."""
+
+import os
+from contextlib import suppress
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import msgspec
+
+from collbench.core.errors import UsageError
+from collbench.core.records import INFO_FILE, ROWS_FILE
+from collbench.results.history.folders import is_run, run_folders
+from collbench.results.journal import stamp
+from collbench.results.reader import folder_of, read_info_document, reading
+
+DEFAULT_HISTORY = Path("collbench-runs")
+LATEST = "latest"
+_STORED = {"label", "command", "backend", "world", "measurement_count", "exit_code", "repeats"}
+
+
+@dataclass(kw_only=True)
+class ListedRun:
+    """Of a run whose run.json cannot be read, only the path, the damage and a rough start are known."""
+
+    path: Path
+    started: str
+    label: str | None = None
+    command: list[str] | None = None
+    backend: str | None = None
+    world: int | None = None
+    host_count: int | None = None
+    measurement_count: int | None = None
+    state: str | None = None
+    exit_code: int | None = None
+    verdict: str | None = None
+    repeats: str | None = None
+    damage: str | None = None
+
+
+def list_runs(history: Path) -> list[ListedRun]:
+    """Oldest first, as `regress` orders them."""
+    return sorted(map(_listed, run_folders(history)), key=lambda run: (run.started, _written(run.path)))
+
+
+def find_run(name: Path, history: Path = DEFAULT_HISTORY, keeps_folder: bool = False) -> Path:
+    """The run that a path, `latest` or a label stands for. The last two are sought in `history`, or as FOLDER/NAME."""
+    if os.path.exists(name):  # noqa: PTH110 - before Python 3.14, Path's raises for a name that is too long
+        with reading(name):
+            is_history = name.is_dir() and not is_run(name)
+        return _newest(name, LATEST) if is_history and not keeps_folder else folder_of(name)
+    if len(name.parts) > 1:
+        history = name.parent
+    if not os.path.isdir(history) or is_run(history):  # noqa: PTH112
+        raise UsageError(f"{name} is not a run: there is no such folder, and no history {history} to look in")
+    return _newest(history, name.name)
+
+
+def _newest(history: Path, name: str) -> Path:
+    runs = list_runs(history)
+    for run in reversed(runs):
+        if run.state is None:  # an older run must not pass for it
+            raise UsageError(f"{run.damage}. It may be the run that {name!r} stands for: move it away, or name a run")
+        if name in (LATEST, run.label) and not run.repeats:
+            return run.path
+    labels = ", ".join(sorted({run.label for run in runs if run.label})) or "none"
+    raise UsageError(f"{name} is not a run: it is no folder, and no label in {history}, whose labels are: {labels}")
+
+
+def _listed(folder: Path) -> ListedRun:
+    try:
+        return _read(folder)
+    except UsageError as error:
+        try:
+            started = datetime.strptime(folder.name[:15], "%Y%m%d-%H%M%S")
+        except ValueError:
+            started = datetime.fromtimestamp(_written(folder), UTC)
+        return ListedRun(path=folder, started=stamp(started), damage=str(error))
+
+
+def _read(folder: Path) -> ListedRun:
+    stored = read_info_document(folder)
+    with reading(folder / INFO_FILE):
+        same = {name: stored[name] for name in stored.keys() & _STORED}
+        own = {
+            "started": stamp(datetime.fromisoformat(stored["started"])),
+            "state": stored.get("state", "running"),
+            "host_count": len(stored["hosts"]),
+            "verdict": (stored.get("verdict") or {}).get("verdict"),
+        }
+        run = msgspec.convert(same | own | {"path": folder}, ListedRun)
+    run.damage = _damage_to_rows(run)
+    return run
+
+
+def _damage_to_rows(run: ListedRun) -> str | None:
+    """Only the file's end is read, which is where a bad copy shows."""
+    try:
+        with reading(path := run.path / ROWS_FILE), path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - 64, 0))
+            is_cut = run.state == "complete" and run.measurement_count and not file.read().rstrip().endswith(b"}")
+    except UsageError as error:
+        return str(error)
+    return f"{path} was cut short" if is_cut else None
+
+
+def _written(folder: Path) -> float:
+    """It orders the runs that began in one second."""
+    with suppress(OSError):
+        return (folder / ROWS_FILE).stat().st_mtime
+    return folder.lstat().st_mtime
