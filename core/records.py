@@ -12,7 +12,7 @@ from collbench.core.roles import Combine, Identifies, by_rank, declared, low_med
 from collbench.core.settings import Recommendation
 from collbench.core.traffic import RankedLayout, Traffic
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RUN_FILES = INFO_FILE, ROWS_FILE = "run.json", "measurements.jsonl"
 LARGEST_WORLD = 2**20
 # The entries of `settings` that are read again.
@@ -176,6 +176,7 @@ class RunInfo:
     launcher: str
     world: Count
     settings: dict[str, Any]
+    label: str | None = None  # of --label
     backend: str | None = None
     finished: str | None = None
     state: Literal["running", "complete", "interrupted", "aborted"] = "running"

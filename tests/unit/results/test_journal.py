@@ -62,7 +62,7 @@ def test_a_line_cut_short_loses_only_itself():
 @pytest.mark.parametrize(
     ("name", "old", "new", "message"),
     [
-        ("run.json", '"format_version": 3', '"format_version": 99', "has format 99"),
+        ("run.json", '"format_version": 4', '"format_version": 99', "has format 99"),
         ("run.json", '"hosts"', '"ghosts"', "lacks 'hosts'"),
         ("run.json", '"placement"', '"placemint"', "the field 'placemint', unknown"),
         ("run.json", "{", "", "is damaged"),
