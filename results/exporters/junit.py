@@ -16,12 +16,16 @@ _NOT_CHARACTERS = {0xFFFE: r"\ufffe", 0xFFFF: r"\uffff"}
 
 
 def render(run: Run) -> bytes:
-    root = Element("testsuites", name=_text(f"collbench {run.path.name}"))
-    _add_outcome(_add(root, "testsuite", name="outcome", timestamp=run.info.started[:19]), run)
+    root = Element("testsuites", name=xml_text(f"collbench {run.path.name}"))
+    _add_outcome(add(root, "testsuite", name="outcome", timestamp=run.info.started[:19]), run)
     for title, rows in by_title(run.measurements).items():
-        suite = _add(root, "testsuite", name=title)
+        suite = add(root, "testsuite", name=title)
         for row in rows:
             _add_measurement(suite, title, row)
+    return finished(root)
+
+
+def finished(root: Element) -> bytes:
     for element in (root, *root):
         element.attrib |= {name: str(len(element.findall(f".//{tag}"))) for name, tag in _COUNTED.items()}
     indent(root)
@@ -31,39 +35,39 @@ def render(run: Run) -> bytes:
 
 def _add_outcome(suite: Element, run: Run) -> None:
     info = run.info
-    case = _add(suite, "testcase", classname="outcome", name="the run came to its end")
+    case = add(suite, "testcase", classname="outcome", name="the run came to its end")
     if info.state != "complete":
-        _add(case, "error", message=f"its state is {info.state}. {info.error or ''}".strip())
+        add(case, "error", message=f"its state is {info.state}. {info.error or ''}".strip())
     if not info.verdict:
         return
     verdict, findings = info.verdict.verdict, info.verdict.findings
-    case = _add(suite, "testcase", classname="outcome", name="verdict")
+    case = add(suite, "testcase", classname="outcome", name="verdict")
     if verdict != "pass":
-        _add(
+        add(
             case,
             "failure" if verdict == "fail" else "error",
             message="; ".join([f"the verdict is {verdict}", *info.verdict.doubts]),
         )
     for finding in findings:
-        case = _add(suite, "testcase", classname="outcome", name=f"{finding.kind} {some(finding.hosts)}")
+        case = add(suite, "testcase", classname="outcome", name=f"{finding.kind} {some(finding.hosts)}")
         if finding.severity == "fault":
-            _add(case, "failure", message=finding.on_one_line)
+            add(case, "failure", message=finding.on_one_line)
         else:
-            _add(case, "system-out").text = _text(finding.on_one_line)
+            add(case, "system-out").text = xml_text(finding.on_one_line)
 
 
 def _add_measurement(suite: Element, title: str, row: Measurement) -> None:
     name = f"{format_size(row.size_bytes)}, group {row.group_index} on {some(row.hosts) or 'unnamed hosts'}"
-    case = _add(suite, "testcase", classname=title, name=name + ("" if row.round is None else f", round {row.round}"))
+    case = add(suite, "testcase", classname=title, name=name + ("" if row.round is None else f", round {row.round}"))
     if row.status == "ok":
-        _add(case, "system-out").text = f"{figure(row.time_us)} us, bus bandwidth {figure(row.busbw_gb_per_s)} GB/s"
+        add(case, "system-out").text = f"{figure(row.time_us)} us, bus bandwidth {figure(row.busbw_gb_per_s)} GB/s"
     else:
-        _add(case, _OUTCOMES[row.status], message=f"{row.status}: {row.reason}")
+        add(case, _OUTCOMES[row.status], message=f"{row.status}: {row.reason}")
 
 
-def _add(parent: Element, tag: str, **attributes: str) -> Element:
-    return SubElement(parent, tag, {name: _text(value) for name, value in attributes.items()})
+def add(parent: Element, tag: str, **attributes: str) -> Element:
+    return SubElement(parent, tag, {name: xml_text(value) for name, value in attributes.items()})
 
 
-def _text(text: str) -> str:
+def xml_text(text: str) -> str:
     return printable(text).translate(_NOT_CHARACTERS)

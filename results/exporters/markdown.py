@@ -30,21 +30,21 @@ def render(run: Run) -> bytes:
     ]
     facts += conclusions(info)
     facts += [f"Warning: {text}" for text in (*info.warnings, *filter(None, [info.error]))]
-    lines = [f"# collbench run {_text(run.path.name)}", "", *(f"- {_text(fact)}" for fact in facts)]
+    lines = [f"# collbench run {escaped(run.path.name)}", "", *(f"- {escaped(fact)}" for fact in facts)]
     if verdict := info.verdict:
         findings = [
             f"{finding.severity}, {finding.kind} {some(finding.hosts)}: {finding.on_one_line}"
             for finding in verdict.findings
         ] + verdict.remarks()
-        lines += ["", f"## Verdict: {verdict.verdict}", "", *(f"- {_text(f)}" for f in findings)]
+        lines += ["", f"## Verdict: {verdict.verdict}", "", *(f"- {escaped(f)}" for f in findings)]
     if recommendation := recommendation_of(run):
-        lines += ["", "## Recommendation", "", _text(recommendation.message)]
+        lines += ["", "## Recommendation", "", escaped(recommendation.message)]
     for title, rows in by_title(run.measurements).items():
-        lines += ["", f"## {_text(title)}", "", _line(_COLUMNS), "|--:|:--|--:|--:|--:|--:|:--|"]
+        lines += ["", f"## {escaped(title)}", "", _line(_COLUMNS), "|--:|:--|--:|--:|--:|--:|:--|"]
         lines += [_line(_cells(row)) for row in rows]
     for title, rows, table in tables_of(run.measurements):
         names = tuple(dict.fromkeys(name for line in table for name, cell in line.items() if cell != "-"))
-        lines += ["", f"## {_text(title)}", "", _text(caption(rows)), "", _line(names), "|--:" * len(names) + "|"]
+        lines += ["", f"## {escaped(title)}", "", escaped(caption(rows)), "", _line(names), "|--:" * len(names) + "|"]
         lines += [_line(tuple(line.get(name, "") for name in names)) for line in table]
     return encoded("\n".join(lines) + "\n")
 
@@ -60,8 +60,8 @@ def _cells(row: Measurement) -> tuple[str, ...]:
 
 
 def _line(cells: tuple[str, ...]) -> str:
-    return f"| {' | '.join(map(_text, cells))} |"
+    return f"| {' | '.join(map(escaped, cells))} |"
 
 
-def _text(text: str) -> str:
+def escaped(text: str) -> str:
     return _MARKUP.sub(r"\\\g<0>", printable(text)).translate(_ENTITIES)

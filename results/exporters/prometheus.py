@@ -1,6 +1,6 @@
 """Prometheus' text format, for the node exporter's textfile collector."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from datetime import datetime
 from typing import get_args
 
@@ -23,8 +23,12 @@ _FIGURES = {
 
 
 def render(run: Run) -> bytes:
+    return exposition(_RunCollector(run))
+
+
+def exposition(collector: Collector) -> bytes:
     registry = CollectorRegistry()
-    registry.register(_RunCollector(run))
+    registry.register(collector)
     return generate_latest(registry)
 
 
@@ -39,24 +43,28 @@ class _RunCollector(Collector):
         cases = [(dict(labels), row) for labels, row in {_labels(row): row for row in worst_last}.items()]
         for name, (field, factor, text) in _FIGURES.items():
             figures = ((labels, getattr(row, field)) for labels, row in cases if row.status == "ok")
-            yield _gauge(name, text, [(labels, value * factor) for labels, value in figures if value is not None])
+            yield gauge(name, text, [(labels, value * factor) for labels, value in figures if value is not None])
         failed = [(labels, float(row.status in FAULTS)) for labels, row in cases if row.status != "skipped"]
-        yield _gauge("collbench_case_failed", "1 if the case failed, hung or gave wrong data.", failed)
+        yield gauge("collbench_case_failed", "1 if the case failed, hung or gave wrong data.", failed)
         started = datetime.fromisoformat(run.info.started).timestamp()
-        yield _gauge("collbench_run_start_timestamp_seconds", "When the run began.", [({}, started)])
+        yield gauge("collbench_run_start_timestamp_seconds", "When the run began.", [({}, started)])
         complete = float(run.info.state == "complete")
-        yield _gauge("collbench_run_complete", "1 if the run came to its end.", [({}, complete)])
+        yield gauge("collbench_run_complete", "1 if the run came to its end.", [({}, complete)])
         if (seconds := run.info.seconds) is not None:
-            yield _gauge("collbench_step_seconds", "What a training step spends communicating.", [({}, seconds)])
+            yield gauge("collbench_step_seconds", "What a training step spends communicating.", [({}, seconds)])
         if verdict := run.info.verdict:
             states = [({"verdict": name}, float(name == verdict.verdict)) for name in get_args(Outcome)]
-            yield _gauge("collbench_verdict", "1 for the run's verdict.", states)
+            yield gauge("collbench_verdict", "1 for the run's verdict.", states)
 
 
 def _labels(row: Measurement) -> tuple[tuple[str, str], ...]:
     fields = row.curve | {name: getattr(row, name) for name in ("size_bytes", "group_index", "round")}
     fields |= {"ranks": len(row.ranks), "hosts": ",".join(row.hosts)}
-    return tuple((name, printable(_label(value))) for name, value in fields.items() if value is not None)
+    return tuple(as_labels(fields).items())
+
+
+def as_labels(fields: Mapping[str, object]) -> dict[str, str]:
+    return {name: printable(_label(value)) for name, value in fields.items() if value is not None}
 
 
 def _label(value: object) -> str:
@@ -65,7 +73,7 @@ def _label(value: object) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
-def _gauge(name: str, text: str, samples: list[tuple[dict[str, str], float]]) -> GaugeMetricFamily:
+def gauge(name: str, text: str, samples: list[tuple[dict[str, str], float]]) -> GaugeMetricFamily:
     family = GaugeMetricFamily(name, text)
     for labels, value in samples:
         family.add_sample(name, labels, value)

@@ -16,8 +16,10 @@ ChangeVerdict = Literal["faster", "slower", "same", "too noisy"]
 SpreadSource = Literal["launches", "history", "assumed", "given"]
 FEWEST_NEIGHBOURS = 4
 
-# Taken as the spread between launches where there are no launches to show it. A CPU shares its cores with the system.
-_ASSUMED_SPREAD, _ASSUMED_CPU_SPREAD = 0.02, 0.10
+# Taken as the spread between launches where there are no launches to show it. A CPU shares its cores with the system,
+# and a call no longer than a few of the scheduler's time slices feels that most.
+_ASSUMED_SPREAD, _ASSUMED_CPU_SPREAD, _ASSUMED_BRIEF_CPU_SPREAD = 0.02, 0.10, 0.20
+_BRIEF_US = 5000
 _CPU_BACKENDS = [name for name, backend in BACKENDS.items() if backend.on_cpu]
 # On each side: for all the sizes of a sweep together, and for all its groups.
 _CHANCE, _CHANCE_OF_GROUPS = 0.025, 0.001
@@ -80,10 +82,12 @@ class Rules:
     least_change: float
     given_spread: float | None
 
-    def unmeasured_spread(self, backend: str | None) -> float:
+    def unmeasured_spread(self, backend: str | None, time_us: float = math.inf) -> float:
         if self.given_spread is not None:
             return self.given_spread
-        return _ASSUMED_CPU_SPREAD if backend in _CPU_BACKENDS else _ASSUMED_SPREAD
+        if backend not in _CPU_BACKENDS:
+            return _ASSUMED_SPREAD
+        return _ASSUMED_BRIEF_CPU_SPREAD if time_us < _BRIEF_US else _ASSUMED_CPU_SPREAD
 
     def verdict(self, shift: float, reach: float, is_assumed: bool) -> ChangeVerdict:
         """An assumed spread may keep a change from counting, but is no reason to doubt figures that agree."""
@@ -114,7 +118,6 @@ def estimate_noise(pairs: list[Pair]) -> None:
 class SweepChanges:
     def __init__(self, history: History, sweep: dict[str, Any], pairs: list[Pair], rules: Rules) -> None:
         self._history, self._sweep, self._pairs, self._rules = history, sweep, pairs, rules
-        self._unmeasured = rules.unmeasured_spread(sweep.get("backend"))
 
     def at(self, index: int, differs: list[str]) -> Change:
         pair, sigmas = self._pairs[index], sigmas_for(_CHANCE, len(self._pairs))
@@ -123,7 +126,7 @@ class SweepChanges:
         if pair.noise and source != "given":
             spread, reach = pair.noise.sigma, pair.noise.bar(sigmas) * weight
         else:
-            spread = max(self._unmeasured, self._scatter(index) / weight if source == "assumed" else 0)
+            spread = max(self._unmeasured(pair), self._scatter(index) / weight if source == "assumed" else 0)
             reach = sigmas * spread * weight
         if not pair.is_repeated:
             reach = max(reach, sigmas * _doubt(pair.a["doubt"].mean(), pair.b["doubt"].mean()))
@@ -154,6 +157,10 @@ class SweepChanges:
             return "given"
         return "assumed" if not pair.noise else "launches" if pair.is_repeated else "history"
 
+    def _unmeasured(self, pair: Pair) -> float:
+        shorter = min(float(side.mean()) for side in pair.medians[:2])
+        return self._rules.unmeasured_spread(self._sweep.get("backend"), math.exp(shorter))
+
     def _scatter(self, index: int) -> float:
         """A real change is much the same at neighbouring sizes; noise is not."""
         nearby = self._pairs[max(index - _NEIGHBOURING_SIZES, 0) : index + _NEIGHBOURING_SIZES + 1]
@@ -168,7 +175,7 @@ class SweepChanges:
         matched += [(key, own, slowest_b) for key, own in a.items() if key not in b and own.level > slowest_b.level]
         shifts = [after.level - before.level for _, before, after in matched]
         sigmas, source = sigmas_for(_CHANCE_OF_GROUPS, len(self._pairs) * max(len(a), len(b))), self._source(pair)
-        bar = sigmas * self._unmeasured
+        bar = sigmas * self._unmeasured(pair)
         if pair.noise and source != "given":
             # A single group varies more than the median of many.
             seen = [*a.values(), *b.values()] if pair.is_repeated else _by_group(pair.others).values()
