@@ -177,6 +177,7 @@ class RunInfo:
     world: Count
     settings: dict[str, Any]
     label: str | None = None  # of --label
+    repeats: str | None = None  # the folder's name of the run of which this one measures some cases again
     backend: str | None = None
     finished: str | None = None
     state: Literal["running", "complete", "interrupted", "aborted"] = "running"

@@ -59,8 +59,12 @@ _KINDS: dict[str, Any] = {"size": Size(), "count": COUNT, "fraction": Number("fr
 @config_option
 def command(**given: Any) -> None:
     """Sweep collectives over the world, or over a layout's groups with all groups of an axis at once."""
+    measure(benchmark_of(given), given)
+
+
+def benchmark_of(given: dict[str, Any]) -> SweepBenchmark:
     parameters = {each.name: given[each.name] for each in _PARAMETERS if given[each.name] is not None}
     matrix = given["matrix"] and read_matrix(given["matrix"])
     sweep = options.pick(SweepOptions, given | {"parameters": parameters, "matrix": matrix, "variation": given["vary"]})
     layout = options.pick(LayoutOptions, given)
-    measure(SweepBenchmark(sweep, layout, given["mode"], with_given(References(), given)), given)
+    return SweepBenchmark(sweep, layout, given["mode"], with_given(References(), given))
