@@ -25,7 +25,7 @@ from collbench.core.stored import build, require_known
 from collbench.results.journal import Run, stamp
 from collbench.workloads.catalog import workload_of
 
-_SHORTEST_TIME_US = 1e-100  # so that any ratio of two is finite
+SHORTEST_TIME_US = 1e-100  # so that any ratio of two is finite
 
 
 def folder_of(path: Path) -> Path:
@@ -35,7 +35,7 @@ def folder_of(path: Path) -> Path:
 
 def read_run(path: Path) -> Run:
     folder = folder_of(path).absolute()
-    info = _read_info(folder)
+    info = read_info(folder)
     with reading(folder / ROWS_FILE):
         *lines, tail = (folder / ROWS_FILE).read_text(encoding="utf-8-sig", errors="replace").split("\n")
     cut = bool(tail.strip()) and not (tail.rstrip().endswith("}") and tail.count("{") == tail.count("}"))
@@ -83,7 +83,7 @@ def read_info_document(folder: Path) -> dict[str, Any]:
         return stored
 
 
-def _read_info(folder: Path) -> RunInfo:
+def read_info(folder: Path) -> RunInfo:
     stored = read_info_document(folder)
     with reading(folder / INFO_FILE):
         for kind, entries in ((HostInfo, stored["hosts"].values()), (RankInfo, stored["seats"])):
@@ -99,7 +99,7 @@ def _read_info(folder: Path) -> RunInfo:
 
 def _measurement(line: str) -> Measurement:
     row = build(Measurement, _DECODER.decode(line))
-    if 0 < (row.time_us or 0) < _SHORTEST_TIME_US:
+    if 0 < (row.time_us or 0) < SHORTEST_TIME_US:
         raise ValueError(f"time_us cannot be {row.time_us}")
     workload_of(row).validate_row(row)
     return row

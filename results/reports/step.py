@@ -52,9 +52,8 @@ def print_layouts(layouts: Sequence[RankedLayout]) -> None:
             if not best.options_set_order:
                 say(f"  The framework has no option for the order {best.order}: set it where the groups are made.")
                 if usual := next((each for each in others if each.options_set_order and each.seconds), None):
-                    say(
-                        f"  The cheapest that options alone can set takes {seconds_cell(usual.seconds)}: {usual.options}"
-                    )
+                    takes = seconds_cell(usual.seconds)
+                    say(f"  The cheapest that options alone can set takes {takes}: {usual.options}")
     if len(by_depth) > 1:
         say()
         say("No winner is named: a deeper pipeline sends less, but stands idle for its bubble. Fix --pp to get one.")
