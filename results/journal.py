@@ -14,6 +14,7 @@ from collbench.core.errors import CollbenchError, UsageError
 from collbench.core.files import write_whole
 from collbench.core.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, Measurement, RunInfo
 
+FOLDER_TIME = "%Y%m%d-%H%M%S"  # with which a run's folder begins
 _encode_row = json.JSONEncoder(allow_nan=False, check_circular=False).encode
 
 
@@ -38,7 +39,7 @@ class Run:
 
 
 def folder_name(info: RunInfo) -> str:
-    return f"{datetime.fromisoformat(info.started):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+    return f"{datetime.fromisoformat(info.started):{FOLDER_TIME}}-{secrets.token_hex(4)}"
 
 
 class Journal:

@@ -1,5 +1,6 @@
 """Lists the runs of a history without reading their measurements, and finds the one that a name stands for."""
 
+import difflib
 import os
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,9 +10,10 @@ from pathlib import Path
 import msgspec
 
 from collbench.core.errors import UsageError
+from collbench.core.naming import some
 from collbench.core.records import INFO_FILE, ROWS_FILE
 from collbench.results.history.folders import is_run, run_folders
-from collbench.results.journal import stamp
+from collbench.results.journal import FOLDER_TIME, stamp
 from collbench.results.reader import folder_of, read_info_document, reading
 
 DEFAULT_HISTORY = Path("collbench-runs")
@@ -43,28 +45,42 @@ def list_runs(history: Path) -> list[ListedRun]:
     return sorted(map(_listed, run_folders(history)), key=lambda run: (run.started, _written(run.path)))
 
 
-def find_run(name: Path, history: Path = DEFAULT_HISTORY, keeps_folder: bool = False) -> Path:
-    """The run that a path, `latest` or a label stands for. The last two are sought in `history`, or as FOLDER/NAME."""
-    if os.path.exists(name):  # noqa: PTH110 - before Python 3.14, Path's raises for a name that is too long
-        with reading(name):
-            is_history = name.is_dir() and not is_run(name)
-        return _newest(name, LATEST) if is_history and not keeps_folder else folder_of(name)
-    if len(name.parts) > 1:
-        history = name.parent
-    if not os.path.isdir(history) or is_run(history):  # noqa: PTH112
-        raise UsageError(f"{name} is not a run: there is no such folder, and no history {history} to look in")
-    return _newest(history, name.name)
+def find_run(text: str | Path, history: Path | None = None, keeps_folder: bool = False) -> Path:
+    """The run that a path, `latest` or a label stands for.
+
+    `history` is where the caller is about to store a run. A bare name is sought there, or else in the default one.
+    """
+    name = Path(text)
+    place = name.parent if "/" in str(text).rstrip("/") else history or DEFAULT_HISTORY
+    # os.path, since before Python 3.14 Path raises for a name that is too long or a folder that is closed.
+    if found := next(filter(os.path.exists, (name, place / name.name)), None):
+        with reading(found):
+            if keeps_folder or is_run(found) or not found.is_dir():
+                return folder_of(found)
+        return _newest(found, LATEST, history is not None)
+    if not os.path.isdir(place):  # noqa: PTH112
+        raise UsageError(f"{name} is not a run: there is no such folder, and no history {place} to look in")
+    return _newest(place, name.name, history is not None)
 
 
-def _newest(history: Path, name: str) -> Path:
+def _newest(history: Path, name: str, is_launching: bool) -> Path:
     runs = list_runs(history)
     for run in reversed(runs):
+        if is_launching and _is_starting(run):  # rank 0 makes this launch's folder while other ranks still look
+            continue
         if run.state is None:  # an older run must not pass for it
             raise UsageError(f"{run.damage}. It may be the run that {name!r} stands for: move it away, or name a run")
         if name in (LATEST, run.label) and not run.repeats:
             return run.path
-    labels = ", ".join(sorted({run.label for run in runs if run.label})) or "none"
-    raise UsageError(f"{name} is not a run: it is no folder, and no label in {history}, whose labels are: {labels}")
+    labels = sorted({run.label for run in runs if run.label})
+    hint = f"; did you mean {some(difflib.get_close_matches(name, labels) or labels)}?" if labels else ""
+    raise UsageError(f"{name} is not a run: {history} has no such folder or label{hint}")
+
+
+def _is_starting(run: ListedRun) -> bool:
+    with suppress(OSError):
+        return run.state in (None, "running") and not (run.path / ROWS_FILE).stat().st_size
+    return False
 
 
 def _listed(folder: Path) -> ListedRun:
@@ -72,7 +88,7 @@ def _listed(folder: Path) -> ListedRun:
         return _read(folder)
     except UsageError as error:
         try:
-            started = datetime.strptime(folder.name[:15], "%Y%m%d-%H%M%S")
+            started = datetime.strptime(folder.name.rpartition("-")[0], FOLDER_TIME)
         except ValueError:
             started = datetime.fromtimestamp(_written(folder), UTC)
         return ListedRun(path=folder, started=stamp(started), damage=str(error))

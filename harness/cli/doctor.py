@@ -9,6 +9,7 @@ import click
 from collbench.audit.doctor import DoctorBenchmark, report_on
 from collbench.cli import options
 from collbench.cli.config import config_option
+from collbench.cli.help import Command
 from collbench.cli.measuring import measure
 from collbench.core.errors import UsageError
 from collbench.hosts.comparison import host_findings
@@ -17,7 +18,18 @@ from collbench.launchers.identity import Identity, identify
 from collbench.launchers.processes import in_child
 
 
-@click.command("doctor")
+@click.command(
+    "doctor",
+    cls=Command,
+    examples=["collbench doctor", "srun --ntasks-per-node 1 collbench doctor"],
+    reworded={
+        "--timeout": "Give up on a host's checks after this long.",
+        "--ranks": "Under a launcher: the number of ranks that it must have started.",
+        "--share-device": "It has no effect, since nothing is measured.",
+        "--setup-timeout": "Under a launcher: the time allowed for every host to join.  [default: twice --timeout]",
+        "--out": "Under a launcher: the history in which the hosts' reports are stored as a run.",
+    },
+)
 @options.launch_options()
 @config_option
 def command(**given: Any) -> None:

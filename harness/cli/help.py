@@ -25,6 +25,12 @@ def section(title: str, *options: Decorator) -> Decorator:
     return decorate
 
 
+def write_examples(formatter: click.HelpFormatter, examples: Sequence[str]) -> None:
+    with formatter.section("Examples" if len(examples) > 1 else "Example"):
+        for example in examples:
+            formatter.write(f"  {example}\n")  # never wrapped, so that it can be pasted
+
+
 class Command(click.Command):
     """`examples` are whole command lines. `reworded` gives shared options, by flag, a help that fits this command."""
 
@@ -35,12 +41,13 @@ class Command(click.Command):
         self.examples, self.reworded = examples, reworded or {}
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Examples" if len(self.examples) > 1 else "Example"):
-            for example in self.examples:
-                formatter.write(f"  {example}\n")  # never wrapped, so that it can be pasted
+        write_examples(formatter, self.examples)
         sections: dict[str, list[tuple[str, str]]] = {}
         for parameter in map(copy, self.get_params(ctx)):
             if isinstance(parameter, click.Option):
+                if isinstance(parameter.type, click.IntRange):
+                    # "N" reads better than "INTEGER RANGE [x>=1]", and a wrong number is told the range.
+                    parameter.type, parameter.metavar = click.INT, parameter.metavar or "N"
                 parameter.help = self.reworded.get(parameter.opts[-1], parameter.help)
                 title = getattr(parameter, "section", _OWN if parameter.expose_value else GENERAL)
                 if record := parameter.get_help_record(ctx):

@@ -1,32 +1,46 @@
 """The `collbench` command."""
 
+import difflib
 import importlib
 import io
 import sys
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from collbench import __version__
+from collbench.cli.help import write_examples
 from collbench.core.errors import CollbenchError
 
 # Each has a module of its name, which is loaded only when the command is called.
-COMMANDS = {
-    "run": "Sweep collectives over the world or over a layout's groups.",
-    "moe": "Measure MoE dispatch and combine, through DeepEP, MC2 or all-to-all.",
-    "step": "Measure what a training step pays for communication, or rank its layouts.",
-    "replay": "Say from a job's profiler traces whether a rank or the network slows it.",
-    "audit": "Accept or reject a cluster, and name what to fix.",
-    "judge": "Give the verdict on a stored or imported run; needs no hardware.",
-    "doctor": "Check the hosts, without measuring.",
-    "layout": "Print a layout's groups and where they fall; needs no hardware.",
-    "import": "Turn the output of nccl-tests, rccl-tests or hccl_test into a run.",
-    "show": "Print a stored run.",
-    "export": "Write a run as CSV, Parquet, JUnit, Markdown, Prometheus or nccl-tests' table.",
-    "compare": "Say what is faster, slower or the same between two runs.",
-    "regress": "Find and date the regressions in a history of runs.",
-    "dashboard": "Draw a run or a history as one HTML file.",
+_SECTIONS = {
+    "Measure": {
+        "run": "Sweep collectives over the world or over a layout's groups.",
+        "moe": "Measure MoE dispatch and combine: DeepEP, MC2 or all-to-all.",
+        "step": "Measure a training step's communication, or rank its layouts.",
+        "replay": "Say from a job's traces whether a rank or the network slows it.",
+        "layout": "Print a layout's groups and where they fall; needs no hardware.",
+    },
+    "Accept a cluster": {
+        "audit": "Accept or reject a cluster, and name what to fix.",
+        "doctor": "Check the hosts, without measuring.",
+        "judge": "Give the verdict on a stored or imported run; needs no hardware.",
+    },
+    "Read stored runs": {
+        "list": "List the stored runs.",
+        "show": "Print a stored run.",
+        "export": "Write a run as CSV, JUnit, nccl-tests' table or another format.",
+        "import": "Turn a log of nccl-tests, rccl-tests or hccl_test into a run.",
+    },
+    "Watch for changes": {
+        "compare": "Say what is faster, slower or the same between two runs.",
+        "regress": "Find and date the regressions in a history of runs.",
+        "dashboard": "Draw a run or a history as one HTML file.",
+    },
 }
+COMMANDS = {name: text for commands in _SECTIONS.values() for name, text in commands.items()}
+_EXAMPLES = ("collbench run --op all_reduce -b 8 -e 64M", "collbench show latest", "collbench audit --help")
 
 
 def load_command(name: str) -> click.Command:
@@ -41,9 +55,25 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return load_command(cmd_name) if cmd_name in COMMANDS else None
 
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if not (args[0] in COMMANDS or args[0].startswith("-") or ctx.resilient_parsing):
+            near = " or ".join(map(repr, difflib.get_close_matches(args[0].lower(), COMMANDS, 2)))
+            ctx.fail(f"No such command {args[0]!r}." + (f" Did you mean {near}?" if near else ""))
+        return super().resolve_command(ctx, args)
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        """click's own would load every command."""
+        names = [CompletionItem(name, help=text) for name, text in COMMANDS.items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
+
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        with formatter.section("Commands"):
-            formatter.write_dl(list(COMMANDS.items()))
+        width = max(map(len, COMMANDS))
+        for title, commands in _SECTIONS.items():
+            with formatter.section(title):
+                formatter.write_dl([(name.ljust(width), text) for name, text in commands.items()])
+        write_examples(formatter, _EXAMPLES)
 
     def invoke(self, ctx: click.Context) -> Any:
         if isinstance(sys.stdout, io.TextIOWrapper):  # a name that the locale lacks must not cost the table

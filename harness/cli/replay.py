@@ -9,6 +9,7 @@ import click
 
 from collbench.cli import options
 from collbench.cli.config import config_option
+from collbench.cli.help import Command
 from collbench.cli.measuring import measure
 from collbench.cli.references import reference_options, with_given
 from collbench.cli.values import PATH
@@ -21,7 +22,12 @@ from collbench.results.expectations import References
 from collbench.results.reports.replay import print_replay
 
 
-@click.command("replay")
+@click.command(
+    "replay",
+    cls=Command,
+    examples=["collbench replay traces/ --dry-run", "srun collbench replay traces/ --link-rate 400Gbit"],
+    reworded={"--backend": "The library on which the calls are measured. auto: NCCL on GPUs, HCCL on NPUs, else gloo."},
+)
 @click.argument("traces", metavar="TRACE...", nargs=-1, required=True, type=PATH)
 @click.option("--dry-run", is_flag=True, help="Only read the traces; needs no hardware.")
 @reference_options

@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click.shell_completion import CompletionItem
 
-from collbench.cli.values import Value
+from collbench.cli.values import Value, completions
 from collbench.core.errors import UsageError
 from collbench.results.listing import DEFAULT_HISTORY, LATEST, find_run, list_runs
 
@@ -27,14 +27,14 @@ class StoredRun(click.ParamType):  # type: ignore[type-arg]
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Path:
         if value == "":  # an unset shell variable must not stand for the newest run here
             self.fail("it is empty", param, ctx)
-        return find_run(Path(value), _history(ctx), self._keeps_folder)
+        return find_run(value, _history(ctx), self._keeps_folder)
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
-        folder, slash, _ = incomplete.rpartition("/")
-        names = [f"{path}/" for path in glob(f"{escape(incomplete)}*") if Path(path).is_dir()]  # noqa: PTH207
-        history = Path(folder + slash) if slash else _history(ctx)
-        names += [folder + slash + name for name in _labels(history, LATEST)]
-        return [CompletionItem(name) for name in sorted(names) if name.startswith(incomplete)]
+        folder = incomplete[: incomplete.rfind("/") + 1]
+        history = Path(folder) if folder else _history(ctx) or DEFAULT_HISTORY
+        if not (names := completions((folder + name for name in _labels(history.expanduser(), LATEST)), incomplete)):
+            return [CompletionItem(incomplete, type="dir")]
+        return names + completions(glob(f"{escape(incomplete)}*/"), incomplete)  # noqa: PTH207 - it keeps the spelling
 
 
 class Label(Value):
@@ -47,11 +47,11 @@ class Label(Value):
         return text
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
-        return [CompletionItem(label) for label in _labels(_history(ctx)) if label.startswith(incomplete)]
+        return completions(_labels(_history(ctx) or DEFAULT_HISTORY), incomplete)
 
 
-def _history(ctx: click.Context | None) -> Path:
-    return (ctx and ctx.meta.get(HISTORY_KEY)) or DEFAULT_HISTORY
+def _history(ctx: click.Context | None) -> Path | None:
+    return ctx.meta.get(HISTORY_KEY) if ctx else None
 
 
 def _labels(history: Path, *others: str) -> list[str]:

@@ -1,17 +1,30 @@
 """The kinds of value that options take."""
 
 import math
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import click
+from click.shell_completion import CompletionItem
 
 from collbench.core.errors import UsageError
 from collbench.core.units import parse_rate, parse_size
 
 COUNT = click.IntRange(min=1)
 PATH = click.Path(path_type=Path)
+_PLAIN_WORD = re.compile(r"[\w.,+@~/-]+")
+
+
+def completions(words: Iterable[str], incomplete: str) -> list[CompletionItem]:
+    """bash inserts them unquoted, so a word that would need quotes is not offered."""
+    return [CompletionItem(word) for word in words if word.startswith(incomplete) and _PLAIN_WORD.fullmatch(word)]
+
+
+def names_or_files(names: Iterable[str]) -> Callable[[click.Context, click.Parameter, str], list[CompletionItem]]:
+    """For an option's `shell_complete`."""
+    return lambda ctx, param, incomplete: completions(names, incomplete) or [CompletionItem(incomplete, type="file")]
 
 
 class Value(click.ParamType):  # type: ignore[type-arg]
@@ -69,6 +82,11 @@ class Names(Value):
             else:
                 raise UsageError(f"{name.strip()!r} is not one of {', '.join(self._choices)}, or all")
         return tuple(dict.fromkeys(chosen))
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        *chosen, _ = incomplete.split(",")
+        others = [name for name in (*self._choices, "all") if name not in chosen]
+        return completions((",".join([*chosen, name]) for name in others), incomplete)
 
     @staticmethod
     def _folded(name: str) -> str:

@@ -7,9 +7,8 @@ from collbench.core.grouping import grouped
 from collbench.core.naming import host_list, some
 from collbench.core.records import Measurement
 from collbench.core.replay import JobFinding
-from collbench.core.terminal import figure
 from collbench.core.traffic import Traffic
-from collbench.core.units import format_size
+from collbench.core.units import format_rate, format_size, format_time
 from collbench.plans.benchmark import Allocation
 from collbench.plans.rounds import Planner, Round
 from collbench.plans.traffic import TrafficPlan
@@ -101,12 +100,12 @@ class NetworkCheck:
         worst = min(rows, key=lambda row: row.busbw_gb_per_s or 0)
         rate, bounds = worst.busbw_gb_per_s or 0, self._bounds(worst)
         missed = max(bounds.references, key=lambda each: each.floor * each.gb_per_s)
-        lost = [e.calls * max(e.time_us - e.expected_us, 0) / 1e6 for e in traffic if e.time_us and e.expected_us]
-        cost = f" That costs a step at least {figure(sum(lost), 3)} s of communication." if lost else ""
+        lost = [e.calls * max(e.time_us - e.expected_us, 0) for e in traffic if e.time_us and e.expected_us]
+        cost = f" That costs a step at least {format_time(sum(lost))} of communication." if lost else ""
         hosts = host_list(host for row in rows for host in row.hosts)
         message = (
             f"Alone, {worst.op} of {format_size(worst.size_bytes)} on {worst.group} reaches "
-            f"{figure(rate, 3)} GB/s, which is {rate / missed.gb_per_s:.0%} of {missed.source}. It was slow twice."
+            f"{format_rate(rate)}, which is {rate / missed.gb_per_s:.0%} of {missed.source}. It was slow twice."
             f"{cost} To find the link, run `collbench audit` on {hosts}."
         )
         ranks = sorted({rank for row in rows for rank in row.ranks})

@@ -7,8 +7,8 @@ from collections.abc import Mapping, Sequence
 from collbench.core.naming import host_list, some
 from collbench.core.records import RunInfo
 from collbench.core.replay import JobFinding
-from collbench.core.terminal import figure
 from collbench.core.traffic import Traffic
+from collbench.core.units import format_time
 from collbench.plans.replay.job import JobAnalysis
 from collbench.traces.calls import StepKey
 
@@ -79,8 +79,8 @@ def _step_seconds(job: JobAnalysis, timed: Sequence[Traffic]) -> Mapping[tuple[s
 
 def _finding(label: str, ranks: list[int], in_job: float, alone: float) -> JobFinding:
     message = (
-        f"The large calls on {label} took {figure(in_job, 3)} s of a step in the job, not counting waits for late "
-        f"ranks. They take {figure(alone, 3)} s alone. Something shared their path while the job ran: look for other "
-        "jobs, storage traffic, the job's other groups or busy CPUs."
+        f"The large calls on {label} took {format_time(in_job * 1e6)} of a step in the job, not counting waits for "
+        f"late ranks. They take {format_time(alone * 1e6)} alone. Something shared their path while the job ran: look "
+        "for other jobs, storage traffic, the job's other groups or busy CPUs."
     )
     return JobFinding("contention", ranks, message, in_job - alone)

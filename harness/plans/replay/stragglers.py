@@ -14,7 +14,7 @@ from itertools import pairwise, starmap
 
 from collbench.core.naming import counted, spans
 from collbench.core.replay import JobFinding
-from collbench.core.terminal import figure
+from collbench.core.units import format_time
 from collbench.traces.calls import POINT_TO_POINT, SYNCHRONIZING, Call, Trace
 from collbench.traces.intervals import covered
 
@@ -153,10 +153,10 @@ def _role(calls: list[Call]) -> Hashable:
 def _finding(rank: int, series: list[_Lateness], count: int, by_step: bool) -> JobFinding:
     summary = statistics.median if by_step else sum
     late, duration = summary([max(each.late, 0) for each in series]), summary([each.duration for each in series])
-    cost = f"a step of {figure(duration / 1e6, 3)} s" if by_step else f"the trace's {figure(duration / 1e6, 3)} s"
+    cost = f"a step of {format_time(duration)}" if by_step else f"the trace's {format_time(duration)}"
     when = f"in {count} of {counted(len(series), 'step')}" if by_step else "in both halves of the trace"
     message = (
-        f"Rank {rank} keeps the others waiting, {when}. That costs {figure(late / 1e6, 3)} s of {cost} "
+        f"Rank {rank} keeps the others waiting, {when}. That costs {format_time(late)} of {cost} "
         f"({late / duration:.0%}). It spends this time outside communication: check its input, its CPU and its device."
     )
     return JobFinding("straggler", [rank], message, late / 1e6)
