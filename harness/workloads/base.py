@@ -81,6 +81,10 @@ class Workload:
         """For a family with `swept_over`."""
         raise NotImplementedError
 
+    def tables(self, rows: list[Measurement]) -> list[tuple[str, list[dict[str, str]]]]:
+        """The titles and lines that `print_rows` prints, for the dashboard."""
+        return []
+
     def load_steps(self) -> ModuleType:
         """It loads torch."""
         return importlib.import_module(f"{type(self).__module__}.steps")

@@ -22,18 +22,18 @@ def print_curve(rows: list[Measurement], expected: Callable[[Measurement], Expec
         print_troubles(rows)
         return
     print_table(
-        [_line(at_size, groups, expected) for at_size in sizes.values()],
+        [size_line(at_size, groups, expected) for at_size in sizes.values()],
         left=("slowest group", "status", "ran as"),
         keys=("size", "status"),
     )
-    if len(sizes) > 1 and (summary := _summary(list(filter(None, map(_median_row, sizes.values()))))):
+    if len(sizes) > 1 and (summary := summary_of(list(filter(None, map(median_row, sizes.values()))))):
         say(summary)
-    if (largest := _median_row(sizes[max(sizes)]) or _median_row(rows)) and (text := _is_it_normal(largest, expected)):
+    if (largest := median_row(sizes[max(sizes)]) or median_row(rows)) and (text := is_it_normal(largest, expected)):
         say(text)
     print_troubles(rows)
 
 
-def _is_it_normal(row: Measurement, expected: Callable[[Measurement], Expectation]) -> str | None:
+def is_it_normal(row: Measurement, expected: Callable[[Measurement], Expectation]) -> str | None:
     expectation = expected(row)
     if not (row.busbw_gb_per_s and expectation.on_links):
         return None
@@ -81,14 +81,14 @@ def _fastest_first(rows: list[Measurement]) -> list[Measurement]:
     return sorted((row for row in rows if row.status == "ok"), key=lambda row: row.time_us or 0)
 
 
-def _median_row(rows: list[Measurement]) -> Measurement | None:
+def median_row(rows: list[Measurement]) -> Measurement | None:
     """A real group's row, so that its time and bandwidth belong together; the faster of two middle ones."""
     measured = _fastest_first(rows)
     return measured[(len(measured) - 1) // 2] if measured else None
 
 
-def _line(rows: list[Measurement], groups: int, expected: Callable[[Measurement], Expectation]) -> dict[str, str]:
-    row = _median_row(rows) or rows[0]
+def size_line(rows: list[Measurement], groups: int, expected: Callable[[Measurement], Expectation]) -> dict[str, str]:
+    row = median_row(rows) or rows[0]
     line = {
         "size": format_size(row.size_bytes),
         **time_cells(row),
@@ -111,7 +111,7 @@ def _line(rows: list[Measurement], groups: int, expected: Callable[[Measurement]
     return line
 
 
-def _summary(rows: list[Measurement]) -> str:
+def summary_of(rows: list[Measurement]) -> str:
     floor, peak, half = landmarks(rows).values()
     parts = (
         floor and f"latency floor {time_cell(floor)}",

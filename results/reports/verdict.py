@@ -41,41 +41,43 @@ def present_verdict(verdict: Verdict, run: Run, as_json: bool = False) -> None:
     say(f"Results: {run.path}")
 
 
-def _print_stages(run: Run, in_bits: bool) -> None:
+def stage_lines(run: Run, in_bits: bool) -> list[tuple[dict[str, str], list[Measurement]]]:
+    """Each with the rows that have a figure, slowest first."""
     staged = (row for row in run.measurements if row.stage)
     lines = []
     for (stage, op, is_small), rows in grouped(staged, lambda row: (row.stage or "", row.op, _is_small(row))).items():
         measured = sorted((row for row in rows if row.busbw_gb_per_s), key=lambda row: row.busbw_gb_per_s or 0)
         cells = [_figure(row, in_bits) for row in (measured[len(measured) // 2], measured[0])] if measured else "--"
-        lines.append(
-            {
-                "stage": stage,
-                "op": f"{op}, small" if is_small else op,
-                "groups": str(len(rows)),
-                "median": cells[0],
-                "slowest": cells[1],
-                "not ok": str(sum(row.status != "ok" for row in rows) or ""),
-            }
-        )
-    if lines:
+        line = {
+            "stage": stage,
+            "op": f"{op}, small" if is_small else op,
+            "groups": str(len(rows)),
+            "median": cells[0],
+            "slowest": cells[1],
+            "not ok": str(sum(row.status != "ok" for row in rows) or ""),
+        }
+        lines.append((line, measured))
+    return lines
+
+
+def _print_stages(run: Run, in_bits: bool) -> None:
+    if lines := [line for line, _ in stage_lines(run, in_bits)]:
         print_table(lines, left=("stage", "op"), keys=("stage", "op"))
         say()
 
 
-def _print_retests(verdict: Verdict) -> None:
+def retest_lines(verdict: Verdict) -> list[dict[str, str]]:
     def told(result: HostResult) -> str:
         return result.state + (f", {_rate(result.busbw_gb_per_s, verdict.rates_in_bits)}" * bool(result.busbw_gb_per_s))
 
-    if verdict.retest:
-        lines = [
-            {
-                "host": each.host,
-                "before": told(each.before),
-                "after": told(each.after),
-                "was": each.before.finding or "",
-            }
-            for each in verdict.retest
-        ]
+    return [
+        {"host": each.host, "before": told(each.before), "after": told(each.after), "was": each.before.finding or ""}
+        for each in verdict.retest
+    ]
+
+
+def _print_retests(verdict: Verdict) -> None:
+    if lines := retest_lines(verdict):
         say()
         print_table(lines, left=list(lines[0]))
         say()

@@ -4,7 +4,7 @@ from collbench.core.moe_shape import FORMS, FUSED, OPTIONS, MoeShape
 from collbench.core.records import Measurement
 from collbench.core.units import format_size, time_cell
 from collbench.workloads.base import Workload
-from collbench.workloads.moe.report import print_moe
+from collbench.workloads.moe.report import moe_tables, print_moe
 
 LAYER = "layer"
 
@@ -19,6 +19,9 @@ class LayerWorkload(Workload):
 
     def print_rows(self, rows: list[Measurement]) -> None:
         print_moe(rows, _cells)
+
+    def tables(self, rows: list[Measurement]) -> list[tuple[str, list[dict[str, str]]]]:
+        return [(title, lines) for title, _, lines in moe_tables(rows, _cells)]
 
 
 def _cells(row: Measurement) -> dict[str, str]:

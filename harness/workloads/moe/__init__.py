@@ -6,7 +6,7 @@ from collbench.core.cases import Case
 from collbench.core.moe_shape import OPTIONS, MoeShape
 from collbench.core.records import Measurement
 from collbench.workloads.base import Workload
-from collbench.workloads.moe.report import STEPS, print_moe, step_cells
+from collbench.workloads.moe.report import STEPS, moe_tables, print_moe, step_cells
 
 MOE = "moe"
 
@@ -24,6 +24,9 @@ class MoeWorkload(Workload):
 
     def print_rows(self, rows: list[Measurement]) -> None:
         print_moe(rows, step_cells)
+
+    def tables(self, rows: list[Measurement]) -> list[tuple[str, list[dict[str, str]]]]:
+        return [(title, lines) for title, _, lines in moe_tables(rows, step_cells)]
 
 
 WORKLOAD = MoeWorkload()

@@ -1,7 +1,7 @@
 """MoE backends side by side."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from collbench.core.cells import overlap_cells, print_troubles, shared_mark, status_cell, time_cells
 from collbench.core.moe_shape import FORMS, OPTIONS, MoeShape
@@ -16,18 +16,23 @@ STEPS = ("dispatch", "combine", "round_trip")
 Cells = Callable[[Measurement], dict[str, str]]
 
 
-def print_moe(rows: list[Measurement], cells: Cells) -> None:
+def moe_tables(rows: list[Measurement], cells: Cells) -> Iterator[tuple[str, list[Measurement], list[dict[str, str]]]]:
+    """Each with its title, its measurements and its lines."""
     tables: dict[str | None, dict[tuple[int, int, str], list[Measurement]]] = defaultdict(lambda: defaultdict(list))
     for row in rows:
         shape = MoeShape.stored_in(row)
         tables[row.dtype][shape.tokens, (STEPS + FORMS).index(shape.form or row.op), _backend_name(row)].append(row)
     for lines in tables.values():
         together = [row for line in lines.values() for row in line]
+        yield _title(together), together, [_line(lines[key], cells) for key in sorted(lines, key=lambda key: key[:2])]
+
+
+def print_moe(rows: list[Measurement], cells: Cells) -> None:
+    for title, together, lines in moe_tables(rows, cells):
         say()
-        say(_title(together))
-        ordered = sorted(lines, key=lambda key: key[:2])
+        say(title)
         print_table(
-            [_line(lines[key], cells) for key in ordered],
+            lines,
             left=("step", "form", "backend", "slowest group", "status"),
             keys=("tokens", "step", "form", "backend", "status"),
         )
