@@ -89,7 +89,7 @@ async def coordinate(coordinator, listener):
     began = time.process_time()
     await asyncio.sleep(KEEP_ALIVE_SECONDS)
     idle = time.process_time() - began
-    assert (await coordinator.run()).exit_code == 0
+    assert (await coordinator.run()).code == 0
     return idle
 
 

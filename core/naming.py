@@ -36,6 +36,14 @@ def host_list(hosts: Iterable[str]) -> str:
     return ",".join(filter(None, [str(folded), *sorted(names - plain)]))
 
 
+def hosts_in(listed: str) -> list[str]:
+    """The names that `host_list` folded."""
+    from ClusterShell.NodeSet import NodeSet
+
+    parts = re.findall(r"([\w.-]*\[[\d,-]+\][\w.-]*)(?:,|$)|([^,]+)", listed, re.ASCII)
+    return [name for folded, plain in parts for name in (NodeSet(folded) if folded else [plain])]
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 

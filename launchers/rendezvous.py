@@ -7,6 +7,7 @@ import socket
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from importlib.util import find_spec
 
 from collbench.core.errors import UsageError
@@ -37,23 +38,38 @@ def stays_on_loopback(identity: Identity) -> bool:
     return identity.master_host == "localhost"
 
 
+def beside_the_job(identity: Identity, name: str) -> Identity:
+    """For a call from a job, which needs its port, its store and MPI for itself: the ranks meet on other ports."""
+    if not (identity.master_host or identity.single_host):
+        raise UsageError("mpirun does not tell where rank 0 is: set MASTER_ADDR to the first host")
+    # torchrun's port tells its jobs apart. Its count of restarts differs from host to host.
+    job = f"{'' if identity.launcher == 'torchrun' else identity.job}/{identity.master_port}/{name}"
+    while identity.master_port in ports_of(job):
+        job += "+"
+    return replace(identity, job=job, master_port=None)
+
+
 def meet(
     identity: Identity, timeout_seconds: float, through_mpi: Share | None = None
 ) -> tuple[socket.socket | None, list[Address]]:
     """Rank 0's listener (None on other ranks), and the addresses at which to look for it."""
     loopback = stays_on_loopback(identity)
     host = LOOPBACK if loopback else identity.master_host
-    agent_holds_port = identity.launcher == "torchrun" and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    has_agent = identity.launcher == "torchrun" and os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True"
+    agent_holds_port = has_agent and identity.master_port is not None
     if host is None or agent_holds_port:
         listener = listen(loopback) if identity.rank == 0 else None
         names = [LOOPBACK] if loopback else [*_own_names(identity)]
         offer = [(name, listener.getsockname()[1]) for name in names] if listener else []
         share = _share_through_agent if agent_holds_port else through_mpi or _share_through_mpi
         return listener, share(identity, offer, timeout_seconds)
-    start = zlib.crc32(identity.job.encode())
-    ports = [_JOB_PORTS[(start + 2503 * step) % len(_JOB_PORTS)] for step in range(_PORTS_TRIED)]
-    ports = [identity.master_port] if identity.master_port else ports
+    ports = [identity.master_port] if identity.master_port else ports_of(identity.job)
     return _listen_on_any(loopback, ports) if identity.rank == 0 else None, [(host, port) for port in ports]
+
+
+def ports_of(job: str) -> list[int]:
+    start = zlib.crc32(job.encode())
+    return [_JOB_PORTS[(start + 2503 * step) % len(_JOB_PORTS)] for step in range(_PORTS_TRIED)]
 
 
 def _listen_on_any(loopback: bool, ports: list[int]) -> socket.socket:

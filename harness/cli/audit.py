@@ -11,8 +11,10 @@ from collbench.audit.retest import Earlier
 from collbench.audit.verdict import Judgement
 from collbench.cli import options
 from collbench.cli.config import config_option
-from collbench.cli.measuring import measure
+from collbench.cli.help import Command, section
+from collbench.cli.measuring import job_of, run_and_exit
 from collbench.cli.references import reference_options, with_given
+from collbench.cli.stored import RUN
 from collbench.cli.values import PATH, Size, seconds
 from collbench.core.errors import UsageError
 from collbench.core.stages import Stage, stage_of
@@ -21,22 +23,43 @@ from collbench.hosts.topology import read_topology
 from collbench.results.expectations import References
 from collbench.results.expectations.expectations import SMALLEST_JUDGED_BYTES
 from collbench.results.reader import read_run
+from collbench.runtime.job import Job
 
 
-@click.command("audit")
-@reference_options
-@click.option(
-    "--retest", type=PATH, metavar="RUN", help="Test only the hosts that RUN did not clear, beside good ones."
+@click.command(
+    "audit",
+    cls=Command,
+    examples=["srun collbench audit --link-rate 400Gbit", "srun collbench audit --retest latest"],
+    reworded={
+        "--setup-timeout": "The time allowed to join, open a device or set up a communicator.  "
+        "[default: 3 times --timeout]",
+        "--json": "Print the verdict as one JSON document.",
+    },
 )
-@click.option("--topology", type=PATH, help="Slurm's topology.yaml or topology.conf.  [default: the site's]")
-@click.option("--exhaustive", is_flag=True, help="Try every pair of nodes.")
-@click.option("--duration", type=seconds(0), help="Then soak the cluster for this long, such as 30m.")
-@click.option("--size", type=Size(), help="Of each call.  [default: 512M on accelerators; on CPUs, by the link rate]")
+@section(
+    "What to test",
+    click.option(
+        "--retest", type=RUN, metavar="RUN", help="Test only the hosts that RUN did not clear, beside good ones."
+    ),
+    click.option("--topology", type=PATH, help="Slurm's topology.yaml or topology.conf.  [default: the site's]"),
+    click.option("--exhaustive", is_flag=True, help="Try every pair of nodes."),
+    click.option("--duration", type=seconds(0), help="After the stages, soak the cluster for this long, such as 30m."),
+    click.option(
+        "--size",
+        type=Size(),
+        help="The bytes in each call.  [default: 512M on accelerators; on CPUs, by the link rate]",
+    ),
+)
+@reference_options
 @options.library_option("--backend")
 @options.launch_options(timeout_seconds=45.0)  # an RDMA NIC retries for up to 35 s before NCCL names it
 @config_option
 def command(**given: Any) -> None:
     """Test the cluster in stages of 2, 4, 8... nodes, and give a verdict. Start one rank for each GPU, or NIC."""
+    run_and_exit(audit_job(given))
+
+
+def audit_job(given: dict[str, Any]) -> Job:
     if given["size"] and (given["size"] < SMALLEST_JUDGED_BYTES or given["size"] % 4):
         raise UsageError(f"--size must be a multiple of 4, and at least {format_size(SMALLEST_JUDGED_BYTES)}")
     has_own_timeout = click.get_current_context().get_parameter_source("timeout_seconds") is not ParameterSource.DEFAULT
@@ -54,7 +77,7 @@ def command(**given: Any) -> None:
         not has_own_timeout,
         earlier,
     )
-    measure(acceptance, given, inspects_kernels=False)
+    return job_of(acceptance, given, inspects_kernels=False)
 
 
 def _taken_over(path: Path, given: dict[str, Any]) -> tuple[Earlier, References]:

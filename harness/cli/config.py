@@ -25,30 +25,40 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def _apply(ctx: click.Context, _: click.Parameter, path: Path | None) -> None:
-    """Top-level keys serve every command that has the option; a table such as [run] serves one."""
+    """Top-level keys serve every command that has the option; a table such as [run] serves one, and `nightly` too."""
     if path is None:
         return
     document = read_toml(path)
-    own = _options(ctx.command)
-    table = document.get(ctx.command.name or "")
+    own = {name: option for name, option in options_by_name(ctx.command).items() if option.expose_value}
+    names = ["run", "nightly"] if ctx.command.name == "nightly" else [ctx.command.name or ""]
+    tables = [table for name in names if isinstance(table := document.get(name), dict)]
     shared = {key: value for key, value in document.items() if not (key in COMMANDS and isinstance(value, dict))}
     ctx.default_map = {}
-    for entries in (shared, table if isinstance(table, dict) else {}):
+    for entries in (shared, *tables):
         for key, value in entries.items():
-            name = key.lstrip("-").replace("_", "-")
+            name = option_name(key)
             if name in own:
                 texts = [_as_typed(path, key, each) for each in (value if isinstance(value, list) else [value])]
                 ctx.default_map[own[name].name or ""] = texts if own[name].multiple else ",".join(texts)
-            elif entries is not shared or not any(name in _options(load_command(other)) for other in COMMANDS):
+            elif entries is not shared or not _is_another_commands(name):
                 near = difflib.get_close_matches(name, own, 1)
                 raise UsageError(f"{path}: {key!r} is not an option" + (f"; did you mean {near[0]}?" if near else ""))
 
 
-def _options(command: click.Command) -> dict[str, click.Option]:
+def _is_another_commands(name: str) -> bool:
+    options = (options_by_name(load_command(other)).get(name) for other in COMMANDS)
+    return any(option and option.expose_value for option in options)
+
+
+def option_name(spelling: str) -> str:
+    return spelling.lstrip("-").replace("_", "-")
+
+
+def options_by_name(command: click.Command) -> dict[str, click.Option]:
     return {
-        flag.lstrip("-"): option
+        option_name(flag): option
         for option in command.params
-        if isinstance(option, click.Option) and option.name and option.expose_value
+        if isinstance(option, click.Option) and option.name
         for flag in option.opts
     }
 

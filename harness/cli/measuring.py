@@ -15,11 +15,18 @@ from collbench.runtime.launch import launch
 from collbench.runtime.options import JobOptions
 
 
-def measure(benchmark: Benchmark, given: dict[str, Any], **fixed: Any) -> NoReturn:
+def job_of(benchmark: Benchmark, given: dict[str, Any], **fixed: Any) -> Job:
     """`fixed` stands for the options that the command does not offer."""
-    job = Job(benchmark, _job_options(given | fixed), ["collbench", *sys.argv[1:]], as_settings(given))
+    return Job(benchmark, _job_options(given | fixed), ["collbench", *sys.argv[1:]], as_settings(given))
+
+
+def measure(benchmark: Benchmark, given: dict[str, Any], **fixed: Any) -> NoReturn:
+    run_and_exit(job_of(benchmark, given, **fixed))
+
+
+def run_and_exit(job: Job) -> NoReturn:
     try:
-        code = launch(job).exit_code
+        code = launch(job).code
     except CollbenchError:
         raise
     except Exception:

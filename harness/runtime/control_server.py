@@ -102,11 +102,11 @@ class ControlServer:
         """Once the results are whole, it is no fault of the run's if printing them takes long."""
         self._silence_seconds = None
 
-    async def close(self, exit_code: int) -> None:
+    async def close(self, outcome: Exit, seconds: float) -> None:
         self._closing = True
-        self.send(self._connections, Exit(exit_code))
+        self.send(self._connections, outcome)
         # A supervisor acknowledges by hanging up.
-        deadline = time.monotonic() + GRACE_SECONDS
+        deadline = time.monotonic() + seconds
         while self._connections.keys() - self.lost.keys() and time.monotonic() < deadline:
             await asyncio.sleep(0.002)
         self._keeping_alive.cancel()
@@ -147,13 +147,14 @@ class ControlServer:
         return connection
 
     def _greet(self, connection: Connection[FromSupervisor], first: FromSupervisor | None) -> None:
-        if not isinstance(first, Handshake) or first.job != self._identity.job:
+        # Once this run is closing, the rank may have come for the next one, and must try again.
+        if not isinstance(first, Handshake) or first.job != self._identity.job or self._closing:
             connection.close()
             return
         rank, rejection = first.rank, self._conflict(first)
         if rejection:
             self._on_error(UsageError(rejection))
-        elif rank in self.handshakes or rank in self.lost or self._closing:
+        elif rank in self.handshakes or rank in self.lost:
             rejection = f"rank {rank} came too late to join the run"
         connection.send(Welcome(first.job, rejection))
         if rejection:

@@ -1,10 +1,12 @@
 """Rank 0's part: from the joining of the ranks to the exit code."""
 
 import asyncio
+import io
 import signal
 import traceback
+import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, redirect_stdout, suppress
 from functools import partial
 
 from collbench.backends.catalog import BACKENDS
@@ -15,18 +17,20 @@ from collbench.hosts.counters import counter_findings
 from collbench.launchers.identity import Identity
 from collbench.launchers.listeners import allow_connections, serve_store
 from collbench.launchers.rendezvous import stays_on_loopback
-from collbench.plans.benchmark import Allocation, Plan
+from collbench.plans.benchmark import Allocation, Plan, Report
 from collbench.plans.rounds import Round
 from collbench.results.curves import calibrate
 from collbench.results.journal import Journal, now
 from collbench.results.recommendation import recommend
 from collbench.results.variations import compare_values
+from collbench.runtime.connection import GRACE_SECONDS
 from collbench.runtime.control_server import ControlServer
 from collbench.runtime.executor import Executor
-from collbench.runtime.job import Job, JobResult
+from collbench.runtime.job import Job
 from collbench.runtime.libraries import on_every_host
 from collbench.runtime.probe import record_host_reports, record_nic_rates
 from collbench.runtime.progress import Display
+from collbench.runtime.protocol import Exit
 from collbench.runtime.ranks import agreed_backend, describe_ranks, unusable_ranks
 from collbench.runtime.worker_pool import WorkerPool
 
@@ -37,6 +41,8 @@ class Coordinator:
     def __init__(self, identity: Identity, job: Job, info: RunInfo, silence_seconds: float | None) -> None:
         self.server = ControlServer(identity, silence_seconds, self.interrupt, self._abort)
         self._identity, self._options, self._benchmark, self._info = identity, job.options, job.benchmark, info
+        self._embedded, self._refusal = job.embedded, job.refusal
+        self._document: bytes | None = None
         self._display = Display()
         self._journal: Journal | None = None
         self._pool: WorkerPool | None = None
@@ -48,7 +54,7 @@ class Coordinator:
             self._info.state, self._info.error = "interrupted", f"It got {signal.Signals(number).name}."
             self._info.exit_code = 128 + number
 
-    async def run(self) -> JobResult:
+    async def run(self) -> Exit:
         """Whatever goes wrong, the results are written and the supervisors hear the exit code."""
         info = self._info
         self._measuring = asyncio.create_task(self._measure())
@@ -59,8 +65,10 @@ class Coordinator:
         if self._journal:
             await self._conclude(self._journal)
         assert info.exit_code is not None
-        await self.server.close(info.exit_code)
-        return JobResult(info.exit_code, self._journal.run.path if self._journal else None)
+        outcome = Exit(info.exit_code, info.error, None if info.error is not None else self._document)
+        # A large run's results take a while to reach thousands of ranks.
+        await self.server.close(outcome, self._options.setup_seconds if outcome.document else GRACE_SECONDS)
+        return outcome
 
     async def _measure(self) -> None:
         server, info, options = self.server, self._info, self._options
@@ -70,6 +78,10 @@ class Coordinator:
         finally:
             await server.wait_for_ranks(options.setup_seconds)  # even so, that the others hear why it ends
         info.seats = describe_ranks(server.world, server.handshakes, server.hosts)
+        if self._refusal:
+            raise UsageError(self._refusal)
+        if self._embedded and server.lost:  # the program may not have called it there, which is no fault of the host
+            raise CollbenchError(f"{'; '.join(server.losses())}: every rank of the job must make this call")
         if self._benchmark.outlives_sick_hosts:
             for rank, why in unusable_ranks(server.handshakes).items():
                 server.give_up(rank, why)
@@ -135,10 +147,18 @@ class Coordinator:
         # Even if they could not be saved: the terminal may be the only place left for them.
         if report and (run.measurements or info.state != "aborted"):
             with self._aborting_on_error(), suppress(BrokenPipeError):
-                report.show(self._options.json)
+                self._deliver(report)
         if self._pool:
             with self._aborting_on_error():
                 await self._pool.close(run_is_whole=info.state == "complete")
+
+    def _deliver(self, report: Report) -> None:
+        if self._embedded:
+            with redirect_stdout(io.StringIO()) as text:
+                report.show(True)
+            self._document = zlib.compress(text.getvalue().encode())
+        else:
+            report.show(self._options.json)
 
     def _note_losses(self) -> None:
         for rank_info in self._info.seats:

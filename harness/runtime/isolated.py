@@ -8,50 +8,98 @@ import pickle
 import signal
 import subprocess
 import sys
-import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import IO, TYPE_CHECKING
 
 from collbench.core.errors import CollbenchError
 from collbench.launchers.processes import describe_exit, die_with
-from collbench.runtime.job import Job, JobResult
+from collbench.runtime.scratch import Scratch
 
-_JOB_FILE, _OUTCOME_FILE = "job", "outcome"
+if TYPE_CHECKING:  # the child loads these only once it is tied to its caller
+    from collbench.runtime.job import Job
+    from collbench.runtime.protocol import Exit
+
+_JOB_FILE, _OUTPUT_FILE, _OUTCOME_FILE = "job", "output", "outcome"
+_CALLER = "COLLBENCH_CALLER_PID"
+_RELAY_SECONDS = 0.1
+_ENDING_SECONDS = 30  # for an interrupted run to store its results and end its workers
 
 
-def launch_isolated(job: Job) -> JobResult:
-    with tempfile.TemporaryDirectory(prefix="collbench-") as name:
-        folder = Path(name)  # only this user can write there, so its pickles are safe to load
-        (folder / _JOB_FILE).write_bytes(pickle.dumps((os.getpid(), job)))
-        # The caller may have found collbench, or the benchmark, on a path of its own.
-        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-        # Under MPICH, the rank's line to its launcher is an inherited descriptor.
-        with subprocess.Popen([sys.executable, "-m", __name__, name], env=environment, close_fds=False) as child:
-            try:
-                child.wait()
-            finally:
-                child.terminate()  # if the caller was interrupted: the run ends, and keeps what it has measured
-                child.wait()
-        results = [pickle.loads(file.read_bytes()) for file in folder.glob(f"{_OUTCOME_FILE}-*")]
-    # After a restart under mpirun there is one from each rank, and rank 0's has the run.
-    outcomes = [each for each in results if isinstance(each, JobResult)]
+def launch_isolated(job: "Job", environment: Mapping[str, str]) -> "Exit":
+    """What the job prints goes to `sys.stderr`, which in a notebook is no file."""
+    scratch = Scratch()  # only this user can write there, so its pickles are safe to load
+    try:
+        (scratch.path / _JOB_FILE).write_bytes(pickle.dumps(job))
+        code = _run_child(scratch.path, environment)
+        outcomes: list[Exit] = [pickle.loads(file.read_bytes()) for file in scratch.path.glob(f"{_OUTCOME_FILE}-*")]
+    finally:
+        scratch.remove()
     if not outcomes:
-        raise results[0] if results else CollbenchError(f"collbench's process {describe_exit(child.returncode)}")
-    return max(outcomes, key=lambda outcome: outcome.run_folder is not None)
+        raise CollbenchError(f"collbench's process {describe_exit(code)}")
+    # After a restart under mpirun there is one from each rank.
+    return max(outcomes, key=lambda outcome: outcome.document is not None)
+
+
+def _run_child(folder: Path, environment: Mapping[str, str]) -> int:
+    # The caller may have found collbench on a path of its own.
+    own = {"PYTHONPATH": os.pathsep.join(map(str, sys.path)), "PYTHONIOENCODING": "utf-8", _CALLER: str(os.getpid())}
+    # Not a pipe, which a process that is stuck in a driver would hold open.
+    output = folder / _OUTPUT_FILE
+    with output.open("ab") as sink, output.open(encoding="utf-8", errors="replace") as source:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, folder],
+            env={**environment, **own},
+            stdin=subprocess.DEVNULL,
+            stdout=sink,
+            stderr=sink,
+            close_fds=False,  # under MPICH, the rank's line to its launcher is an inherited descriptor
+        )
+        try:
+            while not _ends(child, _RELAY_SECONDS):
+                _relay(source)
+        finally:
+            try:
+                child.terminate()  # if the caller was interrupted: the run ends, and keeps what it has measured
+                _ends(child, _ENDING_SECONDS)
+            finally:
+                child.kill()
+            _relay(source)
+    return child.wait()
+
+
+def _ends(child: subprocess.Popen[bytes], seconds: float) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        child.wait(seconds)
+    return child.returncode is not None
+
+
+def _relay(source: IO[str]) -> None:
+    if (text := source.read()) and sys.stderr:
+        with suppress(OSError, ValueError):  # a run must not end because nobody reads its progress
+            sys.stderr.write(text)
+            sys.stderr.flush()
 
 
 def _main(folder: Path) -> None:
-    from collbench.runtime.launch import launch
+    # The caller's thread may have blocked or ignored these.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGCHLD):
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+    if caller := os.environ.pop(_CALLER, None):  # taken out, since after a restart the parent is mpirun
+        die_with(int(caller), signal.SIGTERM)
 
-    caller, job = pickle.loads((folder / _JOB_FILE).read_bytes())
-    if os.getppid() == caller:  # and not mpirun
-        die_with(caller, signal.SIGTERM)
-    result: JobResult | CollbenchError
+    from collbench.runtime.launch import launch
+    from collbench.runtime.protocol import Exit
+
     try:
-        result = launch(job)
+        outcome = launch(pickle.loads((folder / _JOB_FILE).read_bytes()))
     except CollbenchError as error:
-        result = error
-    (folder / f"{_OUTCOME_FILE}-{os.getpid()}").write_bytes(pickle.dumps(result))
-    os._exit(result.exit_code)  # this process is collbench's own
+        outcome = Exit(error.exit_code, str(error))
+    with suppress(FileNotFoundError):  # the folder goes with a caller that is killed
+        (folder / f"{_OUTCOME_FILE}-{os.getpid()}").write_bytes(pickle.dumps(outcome))
+    os._exit(0)  # on any other code, mpirun would kill the ranks that have yet to write
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
-"""What a measuring command is asked to do, and how it ended."""
+"""What a measuring command is asked to do."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from collbench.plans.benchmark import Benchmark
@@ -15,9 +14,6 @@ class Job:
     # Stored with the run, to say how it was asked for.
     command: list[str]
     settings: dict[str, Any]
-
-
-@dataclass(frozen=True)
-class JobResult:
-    exit_code: int
-    run_folder: Path | None = None  # on rank 0
+    # Called from a program: it keeps off that program's port, needs every rank, and sends each of them the results.
+    embedded: bool = False
+    refusal: str | None = None  # a usage error that rank 0 alone has seen, and that every rank must hear

@@ -18,15 +18,16 @@ from collbench.launchers.mpirun import restart_under_mpirun
 from collbench.launchers.processes import WakeUp
 from collbench.results.journal import now
 from collbench.runtime.connection import GRACE_SECONDS
-from collbench.runtime.job import Job, JobResult
+from collbench.runtime.job import Job
 from collbench.runtime.probe import probe_rank
+from collbench.runtime.protocol import Exit
 from collbench.runtime.rank_process import RankProcess
 
 _DEFAULT_CPU_RANKS = 2
 _MOST_RANKS_ALONE = 256
 
 
-def launch(job: Job) -> JobResult:
+def launch(job: Job) -> Exit:
     """Takes over this process: it forks it, catches its signals, and may replace it by mpirun.
 
     A process that has other work calls `isolated.launch_isolated` instead.
@@ -37,7 +38,7 @@ def launch(job: Job) -> JobResult:
     return _launch_rank(job, identity, loop) if identity else _launch_alone(job, loop)
 
 
-def _launch_alone(job: Job, loop: asyncio.AbstractEventLoop) -> JobResult:
+def _launch_alone(job: Job, loop: asyncio.AbstractEventLoop) -> Exit:
     options = job.options
     if options.ranks:  # before torch is loaded, so that a wrong option costs no wait
         job.benchmark.validate(options.ranks, BACKENDS.get(options.backend))
@@ -67,8 +68,10 @@ def _default_world(job: Job, backend: Backend, devices: int) -> int:
     return world
 
 
-def _launch_rank(job: Job, identity: Identity, loop: asyncio.AbstractEventLoop) -> JobResult:
+def _launch_rank(job: Job, identity: Identity, loop: asyncio.AbstractEventLoop) -> Exit:
     options = job.options
+    if job.embedded:
+        identity = rendezvous.beside_the_job(identity, type(job.benchmark).__name__)
     # A launcher waits for all of its processes. One that is stopped must wake, once the run has done without it.
     wake_up = WakeUp(max(options.setup_seconds, options.silence_seconds) + 2 * GRACE_SECONDS)
     job.benchmark.validate(identity.world, BACKENDS.get(options.backend))
@@ -100,4 +103,5 @@ def _run_info(job: Job, identity: Identity) -> RunInfo:
         launcher=identity.launcher,
         world=identity.world,
         settings=job.settings,
+        label=job.settings.get("label"),
     )

@@ -47,6 +47,8 @@ class KeepAlive(Message):
 
 class Exit(Message):
     code: int
+    error: str | None = None  # what ended the run early
+    document: bytes | None = None  # of an embedded job: what --json prints, compressed by zlib
 
 
 class Interrupted(Message):

@@ -17,9 +17,9 @@ from collbench.launchers.listeners import LOOPBACK, Address
 from collbench.launchers.processes import INTERRUPTS
 from collbench.runtime import control_client
 from collbench.runtime.coordinator import Coordinator
-from collbench.runtime.job import Job, JobResult
+from collbench.runtime.job import Job
 from collbench.runtime.probe import RankProbe
-from collbench.runtime.protocol import FindRank0, Handshake, Interrupted
+from collbench.runtime.protocol import Exit, FindRank0, Handshake, Interrupted
 from collbench.runtime.supervisor import Supervisor
 
 _CLAIM_SECONDS = 2
@@ -47,7 +47,7 @@ class RankProcess:
         with suppress(CollbenchError):
             await control_client.try_to_join(address, self._handshake(self._ranks[0]), _CLAIM_SECONDS)
 
-    async def run_as_rank_0(self, listener: socket.socket, info: RunInfo) -> JobResult:
+    async def run_as_rank_0(self, listener: socket.socket, info: RunInfo) -> Exit:
         silence_seconds = None if len(self._ranks) > 1 else self._job.options.silence_seconds
         coordinator = Coordinator(self._ranks[0], self._job, info, silence_seconds)
         self._on_signal = coordinator.interrupt
@@ -61,7 +61,7 @@ class RankProcess:
         await asyncio.wait(supervisors)
         return outcome
 
-    async def run_as_other_rank(self, addresses: list[Address]) -> JobResult:
+    async def run_as_other_rank(self, addresses: list[Address]) -> Exit:
         supervising = asyncio.create_task(self._supervise(self._ranks[0], addresses, self._job.options.silence_seconds))
         signals: list[int] = []
 
@@ -72,9 +72,9 @@ class RankProcess:
         self._on_signal = stop_joining
         self._catch_signals()
         await asyncio.wait([supervising])
-        return JobResult(128 + signals[0] if supervising.cancelled() else supervising.result())
+        return Exit(128 + signals[0]) if supervising.cancelled() else supervising.result()
 
-    async def _supervise(self, identity: Identity, addresses: list[Address], silence_seconds: float | None) -> int:
+    async def _supervise(self, identity: Identity, addresses: list[Address], silence_seconds: float | None) -> Exit:
         supervisor = self._supervisors[identity.rank]
         try:
             client = await control_client.join(addresses, self._handshake(identity), self._job.options.setup_seconds)
@@ -83,7 +83,7 @@ class RankProcess:
             return await supervisor.run(client, silence_seconds, self._on_keep_alive)
         except CollbenchError as error:
             tell(f"Error: {error}")
-            return error.exit_code
+            return Exit(error.exit_code, str(error))
         finally:
             await supervisor.close()
 

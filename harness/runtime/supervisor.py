@@ -63,14 +63,16 @@ class Supervisor:
         why = report.error if isinstance(report, Failed) else f"its process {report.how}"
         raise CollbenchError(f"{THROUGH_MPI} failed: {why}")
 
-    async def run(self, client: ControlClient, silence_seconds: float | None, on_keep_alive: Callable[[], None]) -> int:
+    async def run(
+        self, client: ControlClient, silence_seconds: float | None, on_keep_alive: Callable[[], None]
+    ) -> Exit:
         """Serves until the coordinator gives the exit code."""
         self._report = client.connection.send
         try:
             while True:
                 match command := await self._next_command(client, silence_seconds):
                     case Exit():
-                        return command.code
+                        return command
                     case KeepAlive() | Welcome():
                         on_keep_alive()
                     case ReadState():

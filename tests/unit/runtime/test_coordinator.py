@@ -14,6 +14,7 @@ from collbench.plans.benchmark import Benchmark, Plan, Report
 from collbench.plans.rounds import Round
 from collbench.results.reader import read_run
 from collbench.runtime import control_server, coordinator, monitor, protocol
+from support.commands import the_run
 from support.instant_ranks import InstantRanks, connect, coordinator_for
 from support.records import handshake
 
@@ -57,8 +58,8 @@ def run(script=lambda *_: False, groups=PAIRS, sizes=(8, 16, 32), benchmark=None
         rank_0 = coordinator_for(benchmark or OneRound(groups, sizes), ranks.world, **options)
         await rank_0.server.listen(listener)
         outcome, _ = await asyncio.wait_for(asyncio.gather(rank_0.run(), ranks.serve(ranks.address)), 60)
-        stored = read_run(outcome.run_folder)
-        assert set(ranks.exit_codes.values()) == {outcome.exit_code} == {stored.info.exit_code}
+        stored = read_run(the_run())
+        assert set(ranks.exit_codes.values()) == {outcome.code} == {stored.info.exit_code}
         return stored, ranks
 
     return asyncio.run(both())
