@@ -100,8 +100,8 @@ class NetworkCheck:
         worst = min(rows, key=lambda row: row.busbw_gb_per_s or 0)
         rate, bounds = worst.busbw_gb_per_s or 0, self._bounds(worst)
         missed = max(bounds.references, key=lambda each: each.floor * each.gb_per_s)
-        lost = [e.calls * max(e.time_us - e.expected_us, 0) for e in traffic if e.time_us and e.expected_us]
-        cost = f" That costs a step at least {format_time(sum(lost))} of communication." if lost else ""
+        lost = [e.calls * max(e.time_us - e.expected_us, 0) / 1e6 for e in traffic if e.time_us and e.expected_us]
+        cost = f" That costs a step at least {format_time(sum(lost) * 1e6)} of communication." if lost else ""
         hosts = host_list(host for row in rows for host in row.hosts)
         message = (
             f"Alone, {worst.op} of {format_size(worst.size_bytes)} on {worst.group} reaches "

@@ -93,7 +93,7 @@ def test_the_table_has_the_median_and_names_the_slowest_group():
     ]
     folder = written(*rows)
     (line,) = (line for line in show(folder).stdout.splitlines() if "KiB" in line)
-    assert line.split()[2:7] == ["125.0", "8.000", "8.000", "400.0", "2.500"]
+    assert " ".join(line.split()[2:12]) == "125.0 us 8.000 GB/s 8.000 GB/s 400.0 us 2.500 GB/s"
     assert line.rstrip().endswith(r"1: ranks 1,4 on [red]n1\x1b[2J")
     assert show(folder, "--each-group").stdout.count("KiB") == 3
 
