@@ -82,7 +82,7 @@ def test_a_terminal_gets_a_bar_and_a_log_plain_lines():
     with suppress(OSError):
         while chunk := os.read(ours, 4096):
             shown += chunk
-    assert "busbw GB/s" in run.finish().stdout
+    assert "busbw" in run.finish().stdout
     assert "━" in shown.decode()
     logged = collbench(f"run {QUICK} -e 16")
     assert logged.stderr.startswith("[1/2] world all_reduce 8 B: ")

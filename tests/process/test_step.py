@@ -38,7 +38,7 @@ def test_a_step_is_an_ordinary_run():
     assert {each["group"] for each in run["traffic"]} == {"cp", "dp", "ep", "pp", "embedding"}
     assert run["seconds"] == pytest.approx(sum(each["calls"] * each["time_us"] for each in run["traffic"]) / 1e6)
     shown = collbench(f"show {the_run()}").stdout
-    assert "time spent communicating" in shown and "seconds a step" in shown
+    assert "time spent communicating" in shown and "time a step" in shown
     assert collbench(f"show {the_run()} --json").json["traffic"] == run["traffic"]
     assert "sendrecv" in collbench(f"export {the_run()} --format csv").stdout
 
