@@ -64,7 +64,7 @@ def _call[Result](
             return replace(make_job(given), command=["collbench", str(command.name), *words], embedded=True)
 
     job = job_with({name: value for name, value in options.items() if name not in _RANK_0_FILES})
-    identity = identify(environment, job.options.ranks)
+    identity = identify(environment, job.options.ranks, job.options.ranks_per_process)
     if _RANK_0_FILES & options.keys() and not (identity and identity.rank):
         try:
             job = job_with(options)

@@ -39,6 +39,7 @@ def run_and_exit(job: Job) -> NoReturn:
 def _job_options(given: dict[str, Any]) -> JobOptions:
     derived = {
         "method": pick(Method, given),
+        "ranks_per_process": given.get("ranks_per_process"),
         "setup_seconds": given["setup_seconds"] or 2 * given["timeout_seconds"],
     }
     return JobOptions(**{field.name: (given | derived)[field.name] for field in fields(JobOptions)})

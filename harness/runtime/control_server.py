@@ -61,6 +61,7 @@ class ControlServer:
 
     async def wait_for_ranks(self, timeout_seconds: float) -> None:
         """Those that do not join are lost."""
+        timeout_seconds = self._identity.join_seconds or timeout_seconds
         await happens(self._all_joined, timeout_seconds)
         for rank in range(self.world):
             if rank not in self.handshakes:
@@ -171,7 +172,10 @@ class ControlServer:
     def _conflict(self, new: Handshake) -> str | None:
         """Two jobs on one port may have mixed their ranks already, so this fails the run whenever it shows."""
         if new.world != self.world:
-            return f"rank {new.rank} on {new.host} has a world of {new.world}, and rank 0 one of {self.world}"
+            worlds = f"rank {new.rank} on {new.host} has a world of {new.world}, and rank 0 one of {self.world}"
+            if self._identity.launcher != "kubernetes":
+                return worlds
+            return f"{worlds}: {new.probe.device.problem or f'its pod sees {new.probe.device.devices} devices'}"
         if new.version != __version__:
             return f"rank {new.rank} on {new.host} runs collbench {new.version}, and rank 0 runs {__version__}"
         if (old := self.handshakes.get(new.rank)) and old.process != new.process:

@@ -3,7 +3,6 @@
 import asyncio
 import os
 import secrets
-import socket
 from dataclasses import replace
 
 from collbench import __version__
@@ -12,7 +11,7 @@ from collbench.backends.catalog import BACKENDS
 from collbench.core.errors import UsageError, WrongWorld
 from collbench.core.records import RunInfo
 from collbench.launchers import rendezvous
-from collbench.launchers.identity import Identity, identify
+from collbench.launchers.identity import Identity, identify, node_name
 from collbench.launchers.listeners import Address, listen
 from collbench.launchers.mpirun import restart_under_mpirun
 from collbench.launchers.processes import WakeUp
@@ -34,26 +33,26 @@ def launch(job: Job) -> Exit:
     """
     # The loop is never closed, so that its handlers keep SIGTERM from ending the process before it has its code.
     loop = asyncio.new_event_loop()
-    identity = identify(os.environ, job.options.ranks)
+    identity = identify(os.environ, job.options.ranks, job.options.ranks_per_process)
     return _launch_rank(job, identity, loop) if identity else _launch_alone(job, loop)
 
 
 def _launch_alone(job: Job, loop: asyncio.AbstractEventLoop) -> Exit:
     options = job.options
-    if options.ranks:  # before torch is loaded, so that a wrong option costs no wait
-        job.benchmark.validate(options.ranks, BACKENDS.get(options.backend))
+    if asked := options.ranks or options.ranks_per_process:  # before torch is loaded: a wrong option costs no wait
+        job.benchmark.validate(asked, BACKENDS.get(options.backend))
     probe = probe_rank(options, job.benchmark, None)
     if probe.device.problem:
         raise UsageError(probe.device.problem)
     backend, devices = BACKENDS[probe.backend], probe.device.devices
-    world = options.ranks or _default_world(job, backend, devices)
+    world = asked or _default_world(job, backend, devices)
     if world > _MOST_RANKS_ALONE:
         raise UsageError(f"collbench starts at most {_MOST_RANKS_ALONE} ranks itself: use torchrun, srun or mpirun")
     if not backend.restartable:
         restart_under_mpirun(world)
     if options.share_device is None:
         job = replace(job, options=replace(options, share_device=devices == 1))
-    name, host = secrets.token_hex(8), socket.gethostname()
+    name, host = secrets.token_hex(8), node_name(os.environ)
     ranks = [Identity("alone", rank, world, host, name, local_rank=rank, single_host=True) for rank in range(world)]
     process = RankProcess(job, probe, ranks, on_keep_alive=lambda: None)
     return loop.run_until_complete(process.run_as_rank_0(listen(loopback=True), _run_info(job, ranks[0])))
@@ -74,9 +73,16 @@ def _launch_rank(job: Job, identity: Identity, loop: asyncio.AbstractEventLoop) 
         identity = rendezvous.beside_the_job(identity, type(job.benchmark).__name__)
     # A launcher waits for all of its processes. One that is stopped must wake, once the run has done without it.
     wake_up = WakeUp(max(options.setup_seconds, options.silence_seconds) + 2 * GRACE_SECONDS)
-    job.benchmark.validate(identity.world, BACKENDS.get(options.backend))
+    asked = BACKENDS.get(options.backend)
+    if asked and not asked.restartable and (identity.ranks_per_process != 1 or identity.launcher == "kubernetes"):
+        raise UsageError(f"--backend {asked.name} needs mpirun or srun to start each rank as a process of its own")
+    if identity.ranks_per_process:
+        job.benchmark.validate(identity.world * identity.ranks_per_process, asked)
     probe = probe_rank(options, job.benchmark, identity)
-    process = RankProcess(job, probe, [identity], wake_up.postpone)
+    ranks = identity.split(probe.device.devices)
+    if not identity.ranks_per_process:
+        job.benchmark.validate(ranks[0].world, asked)
+    identity, process = ranks[0], RankProcess(job, probe, ranks, wake_up.postpone)
 
     def through_worker(identity: Identity, offer: list[Address], seconds: float) -> list[Address]:
         return loop.run_until_complete(process.find_rank_0(identity, offer, seconds))

@@ -19,6 +19,7 @@ class JobOptions:
     debug: bool
     out: Path
     json: bool
+    ranks_per_process: int | None = None  # None: as the launcher says
 
     @property
     def silence_seconds(self) -> float:

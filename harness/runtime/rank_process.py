@@ -26,7 +26,7 @@ _CLAIM_SECONDS = 2
 
 
 class RankProcess:
-    """Holds one supervisor under a launcher, and all of them when alone."""
+    """Holds a supervisor for each rank that this process stands for."""
 
     def __init__(self, job: Job, probe: RankProbe, ranks: list[Identity], on_keep_alive: Callable[[], None]) -> None:
         from collbench.runtime.worker import serve
@@ -48,7 +48,7 @@ class RankProcess:
             await control_client.try_to_join(address, self._handshake(self._ranks[0]), _CLAIM_SECONDS)
 
     async def run_as_rank_0(self, listener: socket.socket, info: RunInfo) -> Exit:
-        silence_seconds = None if len(self._ranks) > 1 else self._job.options.silence_seconds
+        silence_seconds = None if len(self._ranks) == info.world else self._job.options.silence_seconds
         coordinator = Coordinator(self._ranks[0], self._job, info, silence_seconds)
         self._on_signal = coordinator.interrupt
         self._catch_signals()
@@ -62,7 +62,13 @@ class RankProcess:
         return outcome
 
     async def run_as_other_rank(self, addresses: list[Address]) -> Exit:
-        supervising = asyncio.create_task(self._supervise(self._ranks[0], addresses, self._job.options.silence_seconds))
+        async def supervise_all() -> Exit:
+            seconds = self._job.options.silence_seconds
+            async with asyncio.TaskGroup() as group:
+                tasks = [group.create_task(self._supervise(each, addresses, seconds)) for each in self._ranks]
+            return max((task.result() for task in tasks), key=lambda outcome: outcome.code)
+
+        supervising = asyncio.create_task(supervise_all())
         signals: list[int] = []
 
         def stop_joining(number: int) -> None:
@@ -77,7 +83,8 @@ class RankProcess:
     async def _supervise(self, identity: Identity, addresses: list[Address], silence_seconds: float | None) -> Exit:
         supervisor = self._supervisors[identity.rank]
         try:
-            client = await control_client.join(addresses, self._handshake(identity), self._job.options.setup_seconds)
+            seconds = identity.join_seconds or self._job.options.setup_seconds
+            client = await control_client.join(addresses, self._handshake(identity), seconds)
             if self._ranks[0].rank != 0:
                 self._on_signal = lambda number: client.connection.send(Interrupted(number))
             return await supervisor.run(client, silence_seconds, self._on_keep_alive)
