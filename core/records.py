@@ -56,6 +56,10 @@ class Measurement:
 
     source: Annotated[str, _CURVE] = "collbench"
     mode: Annotated[str | None, _CURVE] = None
+    # Null unless nccl-tests' flags fixed them. Each makes another method, and so another series.
+    timed_calls: Annotated[Count | None, _CURVE] = None
+    warmup_calls: Annotated[Count | None, _CURVE] = None
+    unchecked: Annotated[bool | None, _CURVE] = None
     timing: Annotated[str | None, _CIRCUMSTANCE] = None
     device: Annotated[str | None, _CIRCUMSTANCE] = None
     shared_device: Annotated[bool, _CIRCUMSTANCE] = False

@@ -11,6 +11,7 @@ from collbench.core.records import CIRCUMSTANCES, Measurement
 Sweep = Mapping[str, Any]
 
 _NAMED_FIRST = ("op", "group", "nodes", "ranks")
+_METHOD = ("timed_calls", "warmup_calls", "unchecked")
 
 
 def sweep_of(row: Measurement) -> dict[str, Any]:
@@ -42,6 +43,11 @@ def by_title(rows: Iterable[Measurement]) -> dict[str, list[Measurement]]:
     return grouped(rows, lambda row: describe(sweep_of(row)))
 
 
+def method_details(row: Measurement) -> list[str]:
+    """Where nccl-tests' flags set the method."""
+    return [_detail(name, value) for name in _METHOD if (value := getattr(row, name))]
+
+
 def _detail(name: str, value: Any) -> str:
     if isinstance(value, dict):
         return ", ".join(f"{key}={entry}" for key, entry in value.items())
@@ -51,6 +57,10 @@ def _detail(name: str, value: Any) -> str:
         return f"{value} groups at once" if value > 1 else ""
     if name == "timing":
         return f"{value} timing"
+    if name in ("timed_calls", "warmup_calls"):
+        return counted(value, "timed call" if name == "timed_calls" else "warm-up call")
+    if name == "unchecked":
+        return "DATA NOT CHECKED"
     if isinstance(value, str):
         return "" if value in ("collbench", "pipelined") else value
     words = name.replace("_", " ")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from collbench.core.records import Measurement
-from collbench.core.statistics import median_interval, percentile
+from collbench.core.statistics import FEWEST_SAMPLES, median_interval, percentile
 from collbench.core.units import gb_per_s
 from collbench.measure.timing import Timer, Timings
 from collbench.workloads.step import Step
@@ -13,7 +13,8 @@ def record_timings(row: Measurement, step: Step, timer: Timer, timings: Timings)
     """Returns the time, which is the same on every rank."""
     samples = timings.slowest.round(3)
     row.time_us = time_us = float(np.median(samples))
-    row.time_low_us, row.time_high_us = median_interval(samples)
+    if not row.timed_calls or len(samples) >= FEWEST_SAMPLES:  # else nothing has shown that so few would do
+        row.time_low_us, row.time_high_us = median_interval(samples)
     row.mean_over_ranks_us = round(float(np.median(timings.own)), 3)
     row.rank_medians_us, row.samples_us = [row.mean_over_ranks_us], samples.tolist()
     row.calls_per_sample, row.timing, row.host_us = timer.calls, timer.timing, timer.host_us

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,8 @@ _GATE_MARGIN_SECONDS = 200e-6  # to queue the alignment and the events
 _LONGEST_GATE_SECONDS = 0.02
 _GATE_TRIES = 7
 _BATCH_SECONDS = 1
+# A fixed count of calls is dealt into windows by size alone, so that every launch has the same windows.
+_FIXED_WINDOW_BYTES = 2**30
 _SPOILED = 2**62
 _PS_PER_US = 1e6
 
@@ -77,13 +80,25 @@ class Timer:
         return "gated" if self._gate else "ungated"
 
     def check(self) -> Mismatch | None:
-        mismatch = self._step.check()
-        self._device.synchronize()
+        """The step's first calls. Every rank makes all of them, whatever it finds."""
+        if not self._method.checks:
+            self._call_untimed(1)
+        mismatch = None
+        for _ in range(self._method.checks):
+            self._heartbeat.enter_call()
+            found = self._step.check()
+            self._device.synchronize()
+            mismatch = mismatch or found
         return mismatch
 
     def warm_up(self, concurrent: bool) -> None:
         """Settles the length of a window, and whether it is gated."""
         self._concurrent = concurrent
+        if self._method.warmup_calls:
+            for calls in self._deal(self._method.warmup_calls - self._method.first_calls):
+                self._call_untimed(calls)
+            if not concurrent:
+                return
         call_us = self._trial()
         if self._method.mode == "isolated":
             return
@@ -96,6 +111,8 @@ class Timer:
         self._fit_window(call_us, _LOADED_WINDOW_US if concurrent else _UNGATED_WINDOW_US, _MOST_CALLS)
 
     def sample(self, after_steady_size: bool = False) -> Timings:
+        if self._method.timed_calls:
+            return self._sample_calls(self._method.timed_calls)
         pilot = _NO_TIMINGS
         # A concurrent group's trial may have run before the other groups began.
         if after_steady_size and not self._concurrent and may_stop_early(self._method):
@@ -122,6 +139,33 @@ class Timer:
         """Loads the link until every rank of the group is released."""
         while self._agree([int(not released())])[0]:
             self._windows(1, _GATE_SLACK)
+
+    def _sample_calls(self, count: int) -> Timings:
+        timings = _NO_TIMINGS
+        for calls, windows in Counter(self._deal(count)).items():
+            self.calls, self._replay = calls, None
+            # In batches, since a device's queue shows no progress until it has drained.
+            for done in range(0, windows, FEWEST_SAMPLES):
+                timings += self._collect(min(FEWEST_SAMPLES, windows - done))
+        return timings
+
+    def _deal(self, count: int) -> list[int]:
+        """The calls of each window, as even as can be."""
+        fitting = _FIXED_WINDOW_BYTES // (self._step.size_bytes or 1)
+        most = 1 if self._method.mode == "isolated" else max(1, min(_MOST_GATED_CALLS, fitting))
+        windows = math.ceil(count / most)
+        return [(count + index) // windows for index in range(windows)]
+
+    def _call_untimed(self, count: int) -> None:
+        for call in self._prepare(count):
+            self._heartbeat.enter_call()
+            call()
+        self._device.synchronize()
+
+    def _prepare(self, count: int) -> Sequence[Call]:
+        if not self._step.prepares_with_peers:
+            self._heartbeat.leave_call()
+        return self._step.prepare(count)
 
     def _trial(self) -> float:
         self._last_trial = self._collect(1)
@@ -187,9 +231,7 @@ class Timer:
 
     def _next_calls(self) -> Sequence[Call]:
         if self._method.mode != "graph" or not self._queue:
-            if not self._step.prepares_with_peers:
-                self._heartbeat.leave_call()
-            return self._step.prepare(self.calls)
+            return self._prepare(self.calls)
         if self._replay is None:
             self._replay = self._queue.capture(self._step.prepare(self.calls))
             self._replay()  # the first launch uploads the graph

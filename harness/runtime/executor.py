@@ -80,7 +80,7 @@ class Executor:
         warn: Callable[[str], None],
         add_finding: Callable[[Finding], None],
     ) -> None:
-        self._pool, self._monitor, self._mode = pool, pool.monitor, pool.options.method.mode
+        self._pool, self._monitor, self._method = pool, pool.monitor, pool.options.method
         self._record, self._warn, self._add_finding = record, warn, add_finding
         self._joins = itertools.count()
         self._round_number = 0
@@ -221,7 +221,7 @@ class Executor:
 
     def _needs_of(self, case_index: int, ranks: int) -> "_Needs":
         case = self._round.cases[case_index]
-        reason = skip_reason(case, ranks, self._pool.backend, self._mode)
+        reason = skip_reason(case, ranks, self._pool.backend, self._method.mode)
         return _Needs(reason, 0 if reason else workload_for(case.op).pool_bytes(case, ranks), case.own_bytes)
 
     def _skip_reason(self, group: GroupState, case_index: int) -> str | None:
@@ -243,7 +243,7 @@ class Executor:
         return None
 
     def _current_step(self, group: GroupState) -> Measurement:
-        return group.steps_left[0] if group.steps_left else self._case.row(self._pool.backend.name, self._mode)
+        return group.steps_left[0] if group.steps_left else self._method.row_of(self._case, self._pool.backend.name)
 
     def _end_case(self, group: GroupState, row: Measurement) -> None:
         """Gives the current step this row and skips the rest. A case that never began has it for every step."""

@@ -59,7 +59,7 @@ class GroupMember:
         return decode_task(self._group.broadcast(encode(own) if own else None))
 
     def _prepare(self, case: Case) -> None:
-        plain = case.row(self._backend.name, self._method.mode)
+        plain = self._method.row_of(case, self._backend.name)
         with self._heartbeat.setting_up():
             self._forget_case()
             self._steps = [(step, replace(plain)) for step in workload_for(case.op).steps(case, self._comm, self._pool)]
@@ -127,7 +127,7 @@ class GroupMember:
             row.status, row.reason, row.wrong_elements = "wrong", mismatch.example, mismatch.elements
         if self._group.any(row.status != "ok"):
             return False
-        row.wrong_elements = 0
+        row.wrong_elements = None if row.unchecked else 0
         return True
 
     def _wait_for_other_groups(self, timer: Timer) -> None:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 
 from collbench.backends.base import Backend
 from collbench.backends.setup import Setup
@@ -41,6 +42,7 @@ class WorkerPool:
         loopback: bool,
         warn: Callable[[str], None],
     ) -> None:
+        options = replace(options, method=options.method.on_device(is_cpu=backend.on_cpu))
         self.server, self.options, self.backend = server, options, backend
         self.monitor = Monitor(server, options, backend.name.upper())
         self._warn = warn

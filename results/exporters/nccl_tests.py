@@ -8,6 +8,7 @@ from collbench.core.records import Measurement, RankInfo
 from collbench.core.series import key_of
 from collbench.core.terminal import printable
 from collbench.results.exporters import encoded
+from collbench.results.importers.table import ONLY_IN_PLACE
 from collbench.results.journal import Run
 
 _TYPES = {
@@ -36,23 +37,29 @@ def _table(rows: list[Measurement], rank_infos: dict[int, RankInfo]) -> list[str
         f"# Collective test starting: {first.op}_perf",
         f"# Exported by collbench: {first.group} group {first.group_index}",
     ]
+    pairs = _side_by_side([row for row in rows if row.status in ("ok", "wrong")])
+    # Scripts read column 8, out of place, and torch has all_reduce only in place.
+    if pairs and all(False not in pair for pair in pairs):
+        lines.append(f"# {ONLY_IN_PLACE}: the out-of-place columns repeat the in-place figures")
+        pairs = [pair | {False: pair[True]} for pair in pairs]
     lines += ["#", "# Using devices"]
     for group_rank, rank in enumerate(first.ranks):
         if (rank_info := rank_infos.get(rank)) and rank_info.host:
             where = f"on {rank_info.host:>10} device {rank_info.local_rank or 0:2}"
             lines.append(f"#  Rank {group_rank:2} Group  0 Pid    N/A {where} [] {rank_info.device or ''}".rstrip())
     lines += ["#", f"#{'out-of-place':>74}{'in-place':>31}", "#" + _columns(_NAMES)[1:], "#" + _columns(_UNITS)[1:]]
-    for pair in _side_by_side([row for row in rows if row.status in ("ok", "wrong")]):
+    for pair in pairs:
         lines.append(_columns((*_case(next(iter(pair.values()))), *_half(pair.get(False)), *_half(pair.get(True)))))
     lines += [f"# skipped at {row.size_bytes}: {row.reason}" for row in rows if row.status == "skipped"]
     if failed := [row for row in rows if row.status in ("failed", "timeout")]:
         host = failed[0].hosts[0] if failed[0].hosts else "unknown"
         return lines + [f"{host}: Test NCCL failure at {row.size_bytes} '{row.reason}'" for row in failed] + [""]
     wrong = sum(row.status == "wrong" for row in rows)
+    outcome = "N/A (data not checked)" if first.unchecked and not wrong else f"{wrong} {'FAILED' if wrong else 'OK'}"
     rates = [row.busbw_gb_per_s for row in rows if row.busbw_gb_per_s]
     return [
         *lines,
-        f"# Out of bounds values : {wrong} {'FAILED' if wrong else 'OK'}",
+        f"# Out of bounds values : {outcome}",
         f"# Avg bus bandwidth    : {format(statistics.fmean(rates), 'g') if rates else 'N/A'}",
         "#",
         f"# Collective test concluded: {first.op}_perf",

@@ -11,6 +11,7 @@ _ROW_START = re.compile(
     re.ASCII,
 )
 _CELL = re.compile(r"\s+(-?\d{1,20}(?:\.\d{1,20})?(?:e[+-]\d{1,3})?\*?|N/A|-?nan|inf)", re.ASCII)
+ONLY_IN_PLACE = "Measured in place only"  # a comment of collbench's own export
 _TIME_COLUMNS = ("time", "cputime")
 _CELLS_READ = 4  # time, algbw, busbw and the check; per-iteration figures may follow
 

@@ -9,7 +9,7 @@ from collbench.core.errors import UsageError
 from collbench.results.importers import debug, hccl
 from collbench.results.importers.launches import Launch, LoggedDevice, Warn, library_version, op_named, op_of_program
 from collbench.results.importers.lines import date_in, split_prefix
-from collbench.results.importers.table import Row, TableLayout, cells_at
+from collbench.results.importers.table import ONLY_IN_PLACE, Row, TableLayout, cells_at
 
 _FAILURE = re.compile(r"(?<![\w.-])([\w.-]+): (Test \w+ failure .*)| \.\. ([\w.-]+)(?: pid \d+)?: (Test failure .*)")
 _SOURCE_FILE = re.compile(r"failure (?:\S*/)?(\w+)\.cu")
@@ -32,6 +32,7 @@ class _Stream:
     after_unfinished: bool
     layout: TableLayout | None = None
     only_in_place: bool = False
+    repeats_in_place: bool = False  # in its out-of-place columns
     row: Row | None = None
     failed_checks: list[hccl.FailedCheck] = field(default_factory=list)
     largest: dict[tuple[object, ...], int] = field(default_factory=dict)
@@ -71,9 +72,10 @@ class _Reader:
                 (r"nThreads?:? +\d+ +nGpus.{1,30} minBytes:? +(\d{1,20}) +maxBytes:? +(\d{1,20})(.*)", self._options),
                 (r"Reducing maxBytes to (\d{1,20})", self._reduced),
                 (r"Blocking Enabled", self._blocking),
+                (f"# {ONLY_IN_PLACE}", self._repeats_in_place),
                 (r"#\s+in-place\s*$", self._only_in_place),
                 (r"\b(?:size\s+count|bytes\s+N)\s+type\s.*time\s+algbw.*", self._columns),
-                (r"Out of bounds values *: *(\d+) *(FAILED)?", self._footer),
+                (r"Out of bounds values *: *(?:(\d+)|N/A) *(FAILED)?", self._footer),
                 (r"Avg bus bandwidth *: *\S+ +FAILED", self._below_min_bw),
                 (hccl.FAILED_CHECK.pattern, self._hccl_failed_check),
                 (r"Errors with asterisks indicate", self._rccl_footer),
@@ -201,6 +203,10 @@ class _Reader:
         if stream := self.streams.get(self._label):
             stream.only_in_place = True
 
+    def _repeats_in_place(self, _: re.Match[str]) -> None:
+        if stream := self.streams.get(self._label):
+            stream.repeats_in_place = True
+
     def _columns(self, match: re.Match[str]) -> None:
         stream = self._at(_COLUMNS)
         columns = match[0].split()
@@ -212,7 +218,7 @@ class _Reader:
                 self._mixed()
             self._end_row(stream)
             stream.launch.ended = True
-            stream.launch.wrong_in_footer |= bool(match[2] or match[1].strip("0"))
+            stream.launch.wrong_in_footer |= bool(match[2] or (match[1] or "").strip("0"))
 
     def _below_min_bw(self, _: re.Match[str]) -> None:
         if launch := self._current():
@@ -257,7 +263,7 @@ class _Reader:
         except ValueError as error:
             self._warn(f"line {row.line} of {self._name} is left out: {error}")
             return
-        launch.readings += readings
+        launch.readings += [each for each in readings if each.in_place or not stream.repeats_in_place]
         if launch.cut_row:
             self._warn(f"the row at line {row.line} of {self._name} lacks some of its figures")
 
