@@ -6,19 +6,21 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Annotated
 
 import msgspec
 
 from collbench.core.errors import UsageError
 from collbench.core.naming import some
-from collbench.core.records import INFO_FILE, ROWS_FILE
+from collbench.core.records import FORMAT_VERSION, INFO_FILE, ROWS_FILE, RunInfo
+from collbench.core.terminal import tell
 from collbench.results.history.folders import is_run, run_folders
 from collbench.results.journal import FOLDER_TIME, stamp
-from collbench.results.reader import folder_of, read_info_document, reading
+from collbench.results.reader import folder_of, read_info, reading
 
 DEFAULT_HISTORY = Path("collbench-runs")
 LATEST = "latest"
-_STORED = {"label", "command", "backend", "world", "measurement_count", "exit_code", "repeats"}
+_AS_STORED = ("label", "command", "launcher", "backend", "world", "measurement_count", "state", "exit_code", "repeats")
 
 
 @dataclass(kw_only=True)
@@ -29,6 +31,7 @@ class ListedRun:
     started: str
     label: str | None = None
     command: list[str] | None = None
+    launcher: str | None = None
     backend: str | None = None
     world: int | None = None
     host_count: int | None = None
@@ -38,6 +41,32 @@ class ListedRun:
     verdict: str | None = None
     repeats: str | None = None
     damage: str | None = None
+
+
+class _Skipped(msgspec.Struct):
+    pass
+
+
+class _Outcome(msgspec.Struct):
+    verdict: str
+
+
+class _Heading(msgspec.Struct):
+    """The parts of run.json that a list needs."""
+
+    format_version: Annotated[int, msgspec.Meta(le=FORMAT_VERSION)]
+    started: str
+    command: list[str]
+    launcher: str
+    world: int
+    hosts: dict[str, _Skipped]
+    state: str = "running"
+    label: str | None = None
+    backend: str | None = None
+    measurement_count: int | None = None
+    exit_code: int | None = None
+    verdict: _Outcome | None = None
+    repeats: str | None = None
 
 
 def list_runs(history: Path) -> list[ListedRun]:
@@ -65,13 +94,16 @@ def find_run(text: str | Path, history: Path | None = None, keeps_folder: bool =
 
 def _newest(history: Path, name: str, is_launching: bool) -> Path:
     runs = list_runs(history)
-    for run in reversed(runs):
-        if is_launching and _is_starting(run):  # rank 0 makes this launch's folder while other ranks still look
-            continue
-        if run.state is None:  # an older run must not pass for it
-            raise UsageError(f"{run.damage}. It may be the run that {name!r} stands for: move it away, or name a run")
-        if name in (LATEST, run.label) and not run.repeats:
-            return run.path
+    # Rank 0 makes a launch's folder while the other ranks may still be looking.
+    runs = [run for run in runs if not (is_launching and _is_starting(run))]
+    named = [run for run in runs if (name in (LATEST, run.label) or run.state is None) and not run.repeats]
+    if named:
+        newest, last = named[-1], max(reversed(named), key=lambda run: _written(run.path))
+        if newest.state is None:  # an older run must not pass for it
+            raise UsageError(f"{newest.damage}. It may be the run that {name!r} stands for: move it, or name a run")
+        if last is not newest and last.launcher == "import" and not is_launching:
+            tell(f"Warning: using {newest.path.name}. {last.path.name} was imported later, but has an earlier date.")
+        return newest.path
     labels = sorted({run.label for run in runs if run.label})
     hint = f"; did you mean {some(difflib.get_close_matches(name, labels) or labels)}?" if labels else ""
     raise UsageError(f"{name} is not a run: {history} has no such folder or label{hint}")
@@ -95,16 +127,15 @@ def _listed(folder: Path) -> ListedRun:
 
 
 def _read(folder: Path) -> ListedRun:
-    stored = read_info_document(folder)
     with reading(folder / INFO_FILE):
-        same = {name: stored[name] for name in stored.keys() & _STORED}
-        own = {
-            "started": stamp(datetime.fromisoformat(stored["started"])),
-            "state": stored.get("state", "running"),
-            "host_count": len(stored["hosts"]),
-            "verdict": (stored.get("verdict") or {}).get("verdict"),
-        }
-        run = msgspec.convert(same | own | {"path": folder}, ListedRun)
+        try:
+            stored: _Heading | RunInfo = msgspec.json.decode((folder / INFO_FILE).read_bytes(), type=_Heading)
+        except (OSError, ValueError, msgspec.DecodeError):
+            stored = read_info(folder)  # far slower, but it names the damage, and takes all that a stored run may hold
+        started = stamp(datetime.fromisoformat(stored.started))
+    same = {name: getattr(stored, name) for name in _AS_STORED}
+    verdict = stored.verdict.verdict if stored.verdict else None
+    run = ListedRun(path=folder, started=started, host_count=len(stored.hosts), verdict=verdict, **same)
     run.damage = _damage_to_rows(run)
     return run
 

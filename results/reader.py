@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -67,25 +66,18 @@ def reading(what: Path | str) -> Iterator[None]:
         raise UsageError(f"{what} is damaged: {error}") from error
 
 
-def read_info_document(folder: Path) -> dict[str, Any]:
-    """run.json, with only its format checked."""
+def read_info(folder: Path) -> RunInfo:
     with reading(folder / INFO_FILE):
         if not (folder / INFO_FILE).is_file():
             inside = sorted(file.parent for file in folder.glob(f"*/{INFO_FILE}"))
             hint = f"; the latest run inside it is {inside[-1]}" if inside else ""
             raise UsageError(f"{folder} is not a run: it has no {INFO_FILE}{hint}")
-        stored: dict[str, Any] = _DECODER.decode((folder / INFO_FILE).read_text(encoding="utf-8-sig"))
+        stored = _DECODER.decode((folder / INFO_FILE).read_text(encoding="utf-8-sig"))
         version = stored.pop("format_version")
         if version > FORMAT_VERSION:
             raise NewerFormat(
                 f"{folder} has format {version}, and this collbench reads up to {FORMAT_VERSION}: upgrade it"
             )
-        return stored
-
-
-def read_info(folder: Path) -> RunInfo:
-    stored = read_info_document(folder)
-    with reading(folder / INFO_FILE):
         for kind, entries in ((HostInfo, stored["hosts"].values()), (RankInfo, stored["seats"])):
             for entry in entries:
                 require_known(kind, entry)

@@ -7,7 +7,7 @@ import sys
 from typing import Any
 
 import click
-from click.shell_completion import CompletionItem
+from click.shell_completion import BashComplete, CompletionItem, add_completion_class
 
 from collbench import __version__
 from collbench.cli.help import write_examples
@@ -46,6 +46,14 @@ _EXAMPLES = ("collbench run --op all_reduce -b 8 -e 64M", "collbench show latest
 def load_command(name: str) -> click.Command:
     command: click.Command = importlib.import_module(f"collbench.cli.{name}").command
     return command
+
+
+@add_completion_class
+class _Bash(BashComplete):
+    def get_completion_args(self) -> tuple[list[str], str]:
+        """bash splits --op=all into three words, and click would take the second for the value."""
+        words, incomplete = super().get_completion_args()
+        return [word for word in words if word != "="], incomplete
 
 
 class _Commands(click.Group):

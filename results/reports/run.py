@@ -75,10 +75,10 @@ def _print_heading(run: Run) -> None:
     info = run.info
     devices = sorted({rank_info.device for rank_info in info.seats if rank_info.device})
     versions = {f"{name} {number}" for host in info.hosts.values() for name, number in host.versions.items() if number}
-    say(
-        f"{info.started}  {info.backend or 'no backend'}: {counted(info.world, 'rank')} on "
-        f"{counted(len(info.hosts), 'host')} ({some(info.hosts)})"
-    )
-    say(", ".join([*devices, *sorted(versions)]))
+    hosts = f" on {counted(len(info.hosts), 'host')} ({some(info.hosts)})" if info.hosts else ""
+    label = f"  {info.label}" if info.label else ""
+    say(f"{info.started}{label}  {info.backend or 'no backend'}: {counted(info.world, 'rank')}{hosts}")
+    if devices or versions:
+        say(", ".join([*devices, *sorted(versions)]))
     for line in info.placement:
         say(line)
