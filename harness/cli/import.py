@@ -9,12 +9,14 @@ import click
 
 from collbench import __version__
 from collbench.cli.config import config_option
-from collbench.cli.options import as_settings, json_option
+from collbench.cli.help import Command
+from collbench.cli.options import as_settings, json_option, storing_options
 from collbench.cli.values import Names
 from collbench.core.errors import UsageError
-from collbench.core.naming import counted
+from collbench.core.naming import counted, some
 from collbench.core.records import LARGEST_WORLD
 from collbench.core.terminal import print_json, say, tell
+from collbench.results.history.facts import DATED_BY
 from collbench.results.importers.launches import PROGRAM_OPS
 from collbench.results.importers.rows import Interpreter
 from collbench.results.importers.runs import Destination, Imported, import_runs
@@ -25,7 +27,11 @@ from collbench.results.reports.run import document_of, print_run
 _DAY_AND_TIME = [f"%Y-%m-%d{gap}%H:%M{rest}" for gap in "T " for rest in ("", ":%S", ":%S%z", ":%S.%f", ":%S.%f%z")]
 
 
-@click.command("import")
+@click.command(
+    "import",
+    cls=Command,
+    examples=["collbench import all_reduce.log", "collbench import nightly-logs/ --each --out history"],
+)
 @click.argument("files", nargs=-1, type=click.Path(path_type=Path, allow_dash=True))
 @click.option("--op", type=Names(PROGRAM_OPS), metavar="OP", help="The op of logs that do not settle it themselves.")
 @click.option("--ranks", type=click.IntRange(1, LARGEST_WORLD), help="The rank count of logs that list no devices.")
@@ -33,17 +39,12 @@ _DAY_AND_TIME = [f"%Y-%m-%d{gap}%H:%M{rest}" for gap in "T " for rest in ("", ":
     "--date",
     type=click.DateTime(["%Y-%m-%d", "%Y%m%d", *_DAY_AND_TIME]),
     metavar="DATE",
-    help="When it ran, as 2026-03-01 or 2026-03-01T02:00, in UTC.  [default: the log's own time, else the file's]",
+    help="When it ran, as 2026-03-01 or 2026-03-01T02:00, in UTC.  "
+    "[default: the log's own time, else a date in its path, else the file's time]",
 )
 @click.option("--each", is_flag=True, help="A run for every job, as for the logs of many nights.")
 @click.option("--together", is_flag=True, help="One run, even where a file holds separate jobs.")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="collbench-runs",
-    show_default=True,
-    help="The history in which the run's own folder is made.",
-)
+@storing_options
 @json_option
 @config_option
 def command(files: tuple[Path, ...], date: datetime | None, json: bool, **given: Any) -> None:
@@ -64,9 +65,15 @@ def command(files: tuple[Path, ...], date: datetime | None, json: bool, **given:
     about = {
         "collbench": __version__,
         "command": ["collbench", *sys.argv[1:]],
+        "label": given["label"],
         "settings": as_settings(given | {"op": op}),
     }
     runs = import_runs(find_sources(files or [Path("-")]), interpreter, destination, about)
+    if undated := list(dict.fromkeys(run.info.settings[DATED_BY] for run in runs if DATED_BY in run.info.settings)):
+        tell(
+            f"Warning: no time stamp in {some(undated)}, so the file's modification time is taken as the run's date. "
+            "That is wrong for a copy: give --date, or put the date in the file's name"
+        )
     if not json and len(runs) == runs[0].jobs == 1:
         print_run(read_run(runs[0].path))
         return

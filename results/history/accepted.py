@@ -14,7 +14,7 @@ from collbench.core.files import replace_file
 from collbench.core.series import key_of
 from collbench.core.stored import build
 from collbench.results.history.folding import Line
-from collbench.results.history.regressions import Regression
+from collbench.results.history.regressions import GRADUAL, Regression
 from collbench.results.history.table import History
 from collbench.results.journal import now
 from collbench.results.reader import reading
@@ -22,7 +22,8 @@ from collbench.results.reader import reading
 FOLDER = "accepted"
 # With more nights a step may be dated anew, and its neighbours may show too.
 _RUNS_REDATED = 2
-_SLOWDOWNS = ("step", "group")
+_SLOWDOWNS = ("step", "group", "drift")
+_OVERDUE = "overdue"
 _MUCH_WORSE = 2
 
 
@@ -40,6 +41,9 @@ class Acceptance:
     latest: str
 
     def covers(self, history: History, regression: Regression) -> bool:
+        if regression.overdue or self.kind == _OVERDUE:  # a job that runs again is watched again
+            own = history.runs[regression.first_run].started, key_of(history.sweeps[regression.sweep])
+            return regression.overdue and self.kind == _OVERDUE and own[0] == self.latest and own[1] in self.sweeps
         if regression.kind != self.kind and not {regression.kind, self.kind} <= set(_SLOWDOWNS):
             return False
         if (regression.change or 0) > _MUCH_WORSE * (self.change or 0):
@@ -49,6 +53,8 @@ class Acceptance:
         if self.kind in ("group", "failed") and self.hosts and set(self.hosts).isdisjoint(regression.hosts):
             return False
         in_time = self.earliest <= history.runs[regression.first_run].started <= self.latest
+        if regression.kind == self.kind and self.kind in GRADUAL:  # each night may date these anew
+            in_time = history.runs[regression.first_run].started <= self.latest
         nearby = min(self.sizes) / 4 <= regression.size_bytes <= max(self.sizes) * 4
         return in_time and nearby and key_of(history.sweeps[regression.sweep]) in self.sweeps
 
@@ -56,17 +62,20 @@ class Acceptance:
 def accept(folder: Path, history: History, line: Line, note: str | None) -> None:
     members = line.members
     first, last = (choose(each.first_run for each in members) for choose in (min, max))
+    leeway = 0 if members[0].overdue else _RUNS_REDATED
+    if members[0].kind in GRADUAL:
+        last = len(history.runs) - 1
     acceptance = Acceptance(
         when=now(),
         note=note,
         text=line.text,
-        kind=members[0].kind,
+        kind=_OVERDUE if members[0].overdue else members[0].kind,
         sweeps=sorted({key_of(history.sweeps[each.sweep]) for each in members}),
         sizes=sorted({each.size_bytes for each in members}),
         hosts=sorted({host for each in members for host in each.hosts}),
         change=max((each.change for each in members if each.change), default=None),
-        earliest=history.runs[max(first - _RUNS_REDATED, 0)].started,
-        latest=history.runs[min(last + _RUNS_REDATED, len(history.runs) - 1)].started,
+        earliest=history.runs[max(first - leeway, 0)].started,
+        latest=history.runs[min(last + leeway, len(history.runs) - 1)].started,
     )
     content = json.dumps(asdict(acceptance), indent=1) + "\n"
     replace_file(folder / FOLDER / f"{line.id}-{secrets.token_hex(2)}.json", content.encode())

@@ -61,7 +61,7 @@ class HistoryCheck:
 
     def _entry(self, line: Line, each: Regression) -> dict[str, Any]:
         sweep, run = self.history.sweeps[each.sweep], self.history.runs[each.first_run]
-        shown = ("kind", "size_bytes", "hosts", "groups", "change", "before_us", "after_us", "reason")
+        shown = ("kind", "size_bytes", "hosts", "groups", "change", "before_us", "after_us", "reason", "overdue")
         return {
             "op": sweep["op"],
             "group": sweep["group"],

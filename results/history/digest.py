@@ -1,11 +1,11 @@
 """The little of a run that a history needs, and its cache, which can be deleted at any time."""
 
 import json
-import math
 import zlib
-from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, get_args
 
@@ -15,11 +15,13 @@ from numpy.typing import NDArray
 from collbench.core.errors import UsageError
 from collbench.core.files import replace_file
 from collbench.core.ops import moves_data
-from collbench.core.records import INFO_FILE, ROWS_FILE, Measurement, Status
+from collbench.core.records import INFO_FILE, ROLES, ROWS_FILE, Measurement, Status
+from collbench.core.roles import Identifies
 from collbench.core.series import key_of, sweep_of
-from collbench.results.history.facts import facts_of
+from collbench.results.history.facts import DATED_BY, facts_of
+from collbench.results.history.quick_reader import read_quickly
 from collbench.results.journal import Run
-from collbench.results.reader import read_run, reading
+from collbench.results.reader import reading
 
 CACHE_FOLDER = ".cache"
 STATUSES: tuple[str, ...] = get_args(Status)
@@ -35,7 +37,12 @@ ROW = np.dtype(
     ]
 )
 TEXTS = ("sweep", "hosts", "note")
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
+# Most rows differ from the last only in their size and their figures.
+_shared_fields = attrgetter(
+    *(name for name, roles in ROLES.items() if any(isinstance(role, Identifies) for role in roles)),
+    *("hosts", "ranks", "group_index", "status", "reason", "transports", "gpudirect_rdma", "algorithm", "protocol"),
+)
 
 Rows = NDArray[np.void]
 
@@ -48,6 +55,8 @@ class Summary:
     state: str
     judged: bool
     facts: dict[str, list[str]]
+    repeats: str | None = None  # the run of which it measures some cases again
+    dated_by: str | None = None  # the imported file whose modification time stands for its date
 
 
 @dataclass
@@ -66,7 +75,7 @@ def digest_of(folder: Path, keep: bool) -> Digest:
         line, rows = content.split(b"\n", 1)
         if int(checksum) == zlib.crc32(content) and (heading := json.loads(line))["stamp"] == stamp:
             return Digest(Summary(folder, **heading["summary"]), heading["texts"], np.frombuffer(bytearray(rows), ROW))
-    run = read_run(folder)
+    run = read_quickly(folder)
     with reading(folder):
         digest = _digest(run, written_ns)
     if keep:
@@ -87,26 +96,46 @@ def _stamp(folder: Path) -> tuple[list[Any], int]:
 
 def _digest(run: Run, written_ns: int) -> Digest:
     texts: dict[str, dict[str, int]] = {kind: {} for kind in TEXTS}
-    slots: Counter[tuple[int, int, int]] = Counter()
 
     def index_of(kind: str, text: str) -> int:
         return texts[kind].setdefault(text, len(texts[kind]))
 
-    rows, previous = [], None
-    for row in run.measurements:
-        if row.status == "ok" and not row.size_bytes and moves_data(row.op):
-            continue  # nccl-tests times sizes that round down to nothing
-        if (own := (sweep_of(row), row.hosts)) != previous:  # most rows differ from the last only in their size
-            sweep, hosts = index_of("sweep", key_of(own[0])), index_of("hosts", json.dumps(sorted(row.hosts)))
-            previous = own
-        slots[sweep, row.size_bytes, hosts] += 1
-        place = (index_of("note", _note(row)), slots[sweep, row.size_bytes, hosts] - 1, row.group_index)
-        time = row.time_us if row.status == "ok" and row.time_us else np.nan
-        doubt = math.log(row.time_high_us / row.time_low_us) / 2 if row.time_high_us and row.time_low_us else 0
-        rows.append((0, sweep, hosts, *place, row.size_bytes, time, doubt, STATUSES.index(row.status)))
+    shared, counts, kept = [], [], []
+    for _, alike in groupby(run.measurements, _shared_fields):
+        row, *_ = own = list(alike)
+        if row.status == "ok" and moves_data(row.op):
+            own = [each for each in own if each.size_bytes]  # nccl-tests times sizes that round down to nothing
+        if own:
+            sweep, hosts = index_of("sweep", key_of(sweep_of(row))), index_of("hosts", json.dumps(sorted(row.hosts)))
+            note, status = index_of("note", _note(row)), STATUSES.index(row.status)
+            shared.append((0, sweep, hosts, note, 0, row.group_index, 0, 0, 0, status))
+            counts.append(len(own))
+            kept += own
+    rows = np.array(shared, ROW).repeat(counts)
+    rows["size"] = [row.size_bytes for row in kept]
+    rows["time"] = [row.time_us or np.nan for row in kept]
+    rows["time"][rows["status"] != STATUSES.index("ok")] = np.nan
+    low, high = np.array([[row.time_low_us or 0 for row in kept], [row.time_high_us or 0 for row in kept]])
+    bounded = (low > 0) & (high > 0)
+    rows["doubt"][bounded] = (np.log(high[bounded]) - np.log(low[bounded])) / 2
+    rows["slot"] = _slots(rows["sweep"], rows["size"], rows["hosts"])
     info = run.info
-    summary = Summary(run.path, info.started, written_ns, info.state, bool(info.verdict), facts_of(info))
-    return Digest(summary, {kind: list(texts[kind]) for kind in TEXTS}, np.array(rows, ROW))
+    dated_by = str(info.settings[DATED_BY]) if DATED_BY in info.settings else None
+    summary = Summary(
+        run.path, info.started, written_ns, info.state, bool(info.verdict), facts_of(info), info.repeats, dated_by
+    )
+    return Digest(summary, {kind: list(texts[kind]) for kind in TEXTS}, rows)
+
+
+def _slots(*keys: NDArray[Any]) -> NDArray[np.intp]:
+    """For each row, how many before it have the same keys."""
+    order = np.lexsort(keys)
+    places = np.arange(len(order))
+    new = np.ones(len(order), bool)
+    new[1:] = np.logical_or.reduce([np.diff(key[order]) != 0 for key in keys])
+    slots = np.empty_like(order)
+    slots[order] = places - np.maximum.accumulate(places * new)
+    return slots
 
 
 def _note(row: Measurement) -> str:

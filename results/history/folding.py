@@ -13,7 +13,7 @@ from collbench.core.records import CIRCUMSTANCES
 from collbench.core.series import common, describe, key_of
 from collbench.core.units import format_size
 from collbench.results.history.facts import differences
-from collbench.results.history.regressions import Regression
+from collbench.results.history.regressions import GRADUAL, Regression
 from collbench.results.history.table import History
 
 # Noise may date one size's step a run off, and hide it at a size in between.
@@ -41,11 +41,11 @@ def fold(history: History, regressions: list[Regression]) -> list[Line]:
     by_sweep = grouped(history.series_names(), lambda name: name[0])
     lines = []
     for likeness, members in alike.items():
-        if members[0].kind == "node":
+        if members[0].kind == "node" or members[0].overdue:
             lines.append(_line(history, likeness, members))
             continue
         sizes = sorted({size for each in members for _, size in by_sweep[each.sweep]})
-        for dated in _by_date(members):
+        for dated in [members] if members[0].kind in GRADUAL else _by_date(members):
             lines += [_line(history, likeness, part) for part in _by_size(dated, sizes)]
     return sorted(lines, key=lambda line: -max(each.change or np.inf for each in line.members))
 
@@ -53,8 +53,10 @@ def fold(history: History, regressions: list[Regression]) -> list[Line]:
 def _likeness(history: History, each: Regression) -> str:
     if each.kind == "node":
         return repr(each.hosts)
+    if each.overdue:
+        return "overdue " + history.runs[each.first_run].path.name
     sweep = key_of(history.sweeps[each.sweep], without=("in_place", *CIRCUMSTANCES))
-    return repr((each.kind, each.confirmed, sweep))
+    return repr((each.kind, each.confirmed, sweep)) + ("warning" if each.warning else "")
 
 
 def _by_date(members: list[Regression]) -> list[list[Regression]]:
@@ -86,7 +88,8 @@ def _line(history: History, likeness: str, members: list[Regression]) -> Line:
     smallest, largest = (choose(each.size_bytes for each in members) for choose in (min, max))
     sizes = " to ".join(map(format_size, sorted({smallest, largest})))
     sweep = describe(common([history.sweeps[index] for index in sorted({each.sweep for each in members})]))
-    text = f"{_what(members)}, since {run.started[:10]} (run {run.path.name}): {sizes}, {sweep}"
+    when = "last run on" if typical.overdue else "since"
+    text = f"{_what(members)}, {when} {run.started[:10]} (run {run.path.name}): {sizes}, {sweep}"
     beside = []
     if typical.previous_run is not None:
         before = {**history.runs[typical.previous_run].facts, "ran as": typical.ran_before}
@@ -107,5 +110,10 @@ def _what(members: list[Regression]) -> str:
     if first.kind == "node":
         undecided = ", which have only run together" if len(first.hosts) > 1 else ""
         return f"node {hosts}{undecided}: {slower} than the other nodes"
+    if first.kind == "drift":
+        slower = f"drifted {slower}"
+    if first.kind == "flapping":
+        worst = max(members, key=lambda each: len(each.slow_runs))
+        slower = f"flapping: {slower} in {len(worst.slow_runs)} of the last {worst.runs_since} runs"
     groups = sorted({group for each in members for group in each.groups})
     return slower + (f" in group {spans(groups)}" if groups else "") + where

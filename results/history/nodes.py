@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from collbench.results.history.noise import median, rough_noise
-from collbench.results.history.steps import SHORTEST_LEVEL, mean_without_outliers
+from collbench.results.history.steps import SHORTEST_LEVEL, mean_without_outliers, sigmas_among
 from collbench.results.history.table import Floats, History, Integers, Series, median_by_run
+from collbench.results.history.tails import surprise
 
 Mask = NDArray[np.bool_]
 
@@ -17,6 +18,12 @@ Mask = NDArray[np.bool_]
 _RECENT_RUNS = 30
 _SUSPECTS_TRIED = 3
 _SUSPECT_SIGMAS = 3.5
+# Nodes under different leaf switches differ by a few percent.
+_LEAST_NODE_CHANGE, _CLEARLY_SIGMAS = math.log(1.04), 3
+# However clean the other nodes' figures are, this share of a node's may be slow by chance.
+_LEAST_RATE = 0.02
+_FALSE_ALARMS_PER_CHECK = 0.002
+_SIZES_THAT_AGREE = 3
 
 
 @dataclass(frozen=True)
@@ -26,32 +33,61 @@ class SlowNode:
     before: float
     excess: float
     strength: float
+    surprise: float  # of so many slow runs, given how often the other nodes' are as slow
+    clear: bool  # slower, beyond doubt, than healthy nodes may be
 
 
-class NodeFinder:
+def find_slow_nodes(history: History, judged: list[Series], least_change: float) -> list[tuple[list[SlowNode], Floats]]:
+    """For each series: the slow nodes, and its log times as they would be without them."""
+    finder = _NodeFinder(history, sigmas_among(len(judged)), least_change)
+    suspects = [finder.suspects_in(series) for series in judged]
+    # A node must be sure in one series, of the many that were tried, or likely in several sizes of a sweep.
+    likely = math.log(max(finder.node_count, 1) / _FALSE_ALARMS_PER_CHECK)
+    votes: Counter[tuple[int, int]] = Counter()
+    for series, own in zip(judged, suspects, strict=True):
+        for host, node, _ in own:
+            if node.clear and node.surprise > likely:
+                sure = node.surprise > likely + math.log(len(judged))
+                votes[host, series.sweep] += _SIZES_THAT_AGREE if sure else 1
+    slow = {host for (host, _), count in votes.items() if count >= _SIZES_THAT_AGREE}
+    found = []
+    for series, own in zip(judged, suspects, strict=True):
+        excess = np.zeros(len(series.rows))
+        for host, node, rows in own:
+            if host in slow or node.surprise > likely:
+                excess[rows] = np.maximum(excess[rows], node.excess)
+        nodes = [node for host, node, _ in own if host in slow and node.excess >= _LEAST_NODE_CHANGE]
+        found.append((nodes, series.log_times - excess))
+    return found
+
+
+class _NodeFinder:
     def __init__(self, history: History, sigmas: float, least_change: float) -> None:
         self._sigmas, self._least = sigmas, math.log1p(least_change)
         self._found: Counter[int] = Counter()
+        self._tried = 0
         self._names = sorted({host for hosts in history.host_sets for host in hosts})
+        self.node_count = len(self._names)
         numbers = {name: number for number, name in enumerate(self._names)}
         self._holds = np.zeros((len(history.host_sets), len(self._names)), bool)
         for index, hosts in enumerate(history.host_sets):
             self._holds[index, [numbers[host] for host in hosts]] = True
 
-    def separate(self, series: Series) -> tuple[list[SlowNode], Floats]:
-        """The slow nodes, and the series' log times as they would be without them."""
+    def suspects_in(self, series: Series) -> list[tuple[int, SlowNode, Mask]]:
+        """Each with its host's number, and the rows that it slowed."""
         runs, values, places = series.runs, series.log_times, series.rows["hosts"]
         groups_in_a_run = len(runs) / series.run_count
         if np.count_nonzero(np.bincount(places)) < 1.5 * groups_in_a_run:
-            return [], values
-        nodes, excess = [], np.zeros(len(values))
-        while found := self._slowest(runs[(clean := excess == 0)], values[clean], places[clean]):
+            return []
+        self._tried += 1
+        nodes, clean = [], np.ones(len(values), bool)
+        while found := self._slowest(runs[clean], values[clean], places[clean]):
             host, node = found
             slowed = self._holds[places, host] & (runs >= node.runs[0])
-            excess[slowed] = np.maximum(excess[slowed], node.excess)
-            nodes.append(node)
+            nodes.append((host, node, slowed))
+            clean &= ~slowed
             self._found[host] += 1
-        return nodes, values - excess
+        return nodes
 
     def _slowest(self, runs: Integers, values: Floats, places: Integers) -> tuple[int, SlowNode] | None:
         tried = [(host, self._try(host, runs, values, places)) for host in self._suspects(runs, values, places)]
@@ -73,7 +109,8 @@ class NodeFinder:
         # The lower quartile, since a slow node may stand in every other row.
         bar = max(_SUSPECT_SIGMAS * 2 * float(ordered[len(ordered) // 4]) / 0.9, self._least)
         suspects = [int(host) for host in np.argsort(-scores)[:_SUSPECTS_TRIED] if scores[host] > bar]
-        known = [host for host, _ in self._found.most_common(_SUSPECTS_TRIED) if holds[:, host].any()]
+        often = self._found.most_common(_SUSPECTS_TRIED)
+        known = [host for host, count in often if count > self._tried / 10 and holds[:, host].any()]
         return list(dict.fromkeys(known + suspects))
 
     def _try(self, host: int, runs: Integers, values: Floats, places: Integers) -> SlowNode | None:
@@ -90,18 +127,30 @@ class NodeFinder:
         scores = excess[::-1].cumsum()[::-1] / np.sqrt(counts)
         start = int(scores[: 1 - SHORTEST_LEVEL].argmax())
         slow, typical = excess[start:], median(excess[start:])
-        noise = rough_noise(others)
-        strength = mean_without_outliers(slow, noise.sigma) * math.sqrt(len(slow))
         # With no other node's figure since it began, a step in the whole cluster would look the same.
         told_from_a_step = other_runs[-1] >= own_runs[start] and slow[0] > typical / 2
         still_slow = slow[-SHORTEST_LEVEL:].max() > typical / 2 and slow[-1] > 0
-        if not (told_from_a_step and still_slow and typical >= self._least and strength > noise.bar(self._sigmas)):
+        if not (told_from_a_step and still_slow and typical >= self._least):
+            return None
+        noise = rough_noise(others)
+        if (strength := mean_without_outliers(slow, noise.sigma) * math.sqrt(len(slow))) <= noise.bar(self._sigmas):
             return None
         since = runs >= own_runs[start]
         always_with_it = self._holds[places[since & inside]].all(axis=0)
         never_without_it = ~self._holds[places[since & ~inside]].any(axis=0)
         hosts = [self._names[number] for number in np.flatnonzero(always_with_it & never_without_it)]
-        return SlowNode(hosts, own_runs[start:].tolist(), median(reference[start:]), typical, strength)
+        # Against the faster of two earlier figures, so that both nights of a slow weekend count.
+        rises = others[2:] - np.minimum(others[1:-1], others[:-2])
+        rate = max(np.count_nonzero(rises > max(typical * 0.75, 3 * noise.sigma)) / len(others), _LEAST_RATE)
+        return SlowNode(
+            hosts,
+            own_runs[start:].tolist(),
+            before=median(reference[start:]),
+            excess=typical,
+            strength=strength,
+            surprise=surprise(int(np.count_nonzero(slow > typical / 2)), len(slow), rate),
+            clear=(typical - _LEAST_NODE_CHANGE) * math.sqrt(len(slow)) > noise.bar(_CLEARLY_SIGMAS),
+        )
 
 
 def _around(runs: Integers, other_runs: Integers, levels: Floats) -> Floats:

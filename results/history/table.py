@@ -1,20 +1,29 @@
 """A history as one table of figures."""
 
 import json
+import multiprocessing
+import os
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import cached_property, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from collbench.results.history.digest import ROW, TEXTS, Rows, Summary, digest_of
+from collbench.core.errors import UsageError
+from collbench.results.history.digest import CACHE_FOLDER, ROW, TEXTS, Digest, Rows, Summary, digest_of
 from collbench.results.history.folders import is_run, read_each, run_folders
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.integer[Any]]
+
+_RUNS_FOR_A_WORKER, _MOST_WORKERS = 25, 8
+_COPYING_GAP = timedelta(seconds=5)
 
 
 @dataclass
@@ -77,15 +86,56 @@ class History:
 
 
 def read_history(path: Path) -> History:
-    folders = run_folders(path)
-    return history_of(folders, keep=not is_run(path) and path.is_dir())
+    passed_over: list[str] = []
+    digests = _digests(run_folders(path), not is_run(path) and path.is_dir(), passed_over)
+    return _joined(_without_copies(digests, passed_over), passed_over)
 
 
 def history_of(folders: list[Path], keep: bool) -> History:
     passed_over: list[str] = []
+    return _joined(_digests(folders, keep, passed_over), passed_over)
+
+
+def _digests(folders: list[Path], keep: bool, passed_over: list[str]) -> list[Digest]:
+    """Many runs that are not yet in the cache are read on several cores."""
+    new = [folder for folder in folders if not (folder.parent / CACHE_FOLDER / folder.name).exists()]
+    workers = min(len(os.sched_getaffinity(0)), len(new) // _RUNS_FOR_A_WORKER, _MOST_WORKERS)
+    if workers < 2:
+        return list(read_each(folders, partial(digest_of, keep=keep), passed_over))
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
+        ahead = {folder: pool.submit(digest_of, folder, keep) for folder in new}
+
+        def read(folder: Path) -> Digest:
+            return ahead[folder].result() if folder in ahead else digest_of(folder, keep)
+
+        return list(read_each(folders, read, passed_over))
+
+
+def _without_copies(digests: list[Digest], passed_over: list[str]) -> list[Digest]:
+    """Logs of the same sweep that were written within seconds are copies, so nothing says in which order they ran."""
+    guessed = sorted((each for each in digests if each.summary.dated_by), key=lambda each: each.summary.started)
+    copies = {}
+    for pair in pairwise(guessed):
+        first, second = (each.summary for each in pair)
+        gap = datetime.fromisoformat(second.started) - datetime.fromisoformat(first.started)
+        alike = not set(pair[0].texts["sweep"]).isdisjoint(pair[1].texts["sweep"])
+        if gap <= _COPYING_GAP and first.dated_by != second.dated_by and alike:
+            copies |= {first.path: first.dated_by, second.path: second.dated_by}
+    reasons = [
+        f"{path} has no true date: {log} has no time stamp, and its file's time is that of a copy. "
+        "Delete the run, and import the log with --date or with the date in its name"
+        for path, log in copies.items()
+    ]
+    if len(copies) == len(digests):
+        raise UsageError(reasons[0])
+    passed_over += reasons
+    return [each for each in digests if each.summary.path not in copies]
+
+
+def _joined(digests: list[Digest], passed_over: list[str]) -> History:
     positions: dict[str, dict[str, int]] = {kind: {} for kind in TEXTS}
     parts = []
-    for digest in read_each(folders, partial(digest_of, keep=keep), passed_over):
+    for digest in digests:
         for kind, known in positions.items():
             shared = np.array([known.setdefault(text, len(known)) for text in digest.texts[kind]], np.int32)
             digest.rows[kind] = shared[digest.rows[kind]]

@@ -1,9 +1,11 @@
 """Stores jobs as runs. Nothing appears in the history until every file has been read."""
 
+import re
 import tempfile
 from collections import Counter
+from contextlib import suppress
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from collbench.core.naming import counted, some
 from collbench.core.privacy import storable
 from collbench.core.records import FAULTS, HostInfo, RankInfo, RunInfo
 from collbench.results.curves import calibrate
+from collbench.results.history.facts import DATED_BY
 from collbench.results.importers.jobs import LoggedJob, jobs_of
 from collbench.results.importers.rows import Interpreter
 from collbench.results.importers.sources import Source
@@ -20,6 +23,10 @@ from collbench.results.journal import Journal, folder_name, stamp
 
 # Each job's landmarks would make the run.json of thousands of logs slow to open.
 _MOST_CALIBRATED_JOBS = 16
+# As 2026-03-01, 20260301 or 20260301-020000.
+_DATE_IN_PATH = re.compile(
+    r"(?<!\d)20\d\d([-_]?)\d\d\1\d\d(?:[T_ -](?:[01]\d|2[0-3])(?:[-_:]?[0-5]\d){1,2})?(?!\d)", re.ASCII
+)
 
 
 @dataclass
@@ -66,12 +73,13 @@ def _stage(
         if apart and not destination.each:
             interpreter.warn(f"{source} holds separate jobs, so each is a run of its own. --together makes them one")
         for job in chain(first_two, jobs):
-            date = destination.date or job.launches[0].started or source.modified()
+            known = destination.date or job.launches[0].started or _date_in_path(source)
+            date = known or source.modified()
             writer = None if apart else shared
             if writer is None:
                 writers.append(writer := _Writer(staging, date, about, str(source) if apart else ""))
                 shared = shared if apart else writer
-            writer.add(job, date, interpreter.rank_count(job.listing))
+            writer.add(job, date, interpreter.rank_count(job.listing), None if known else source)
     if not writers:
         raise UsageError(
             "none of these files holds output of nccl-tests, rccl-tests or hccl_test. "
@@ -85,6 +93,16 @@ def _stage(
     return [writer.finish(interpreter.warnings) for writer in writers]
 
 
+def _date_in_path(source: Source) -> datetime | None:
+    """The last in the name of the file or of its folder. Unlike the file's time, it outlasts copying."""
+    for match in reversed(list(_DATE_IN_PATH.finditer("/".join(source.path.parts[-2:]) if source.path else ""))):
+        with suppress(ValueError):
+            date = datetime.strptime(re.sub(r"\D", "", match[0]).ljust(14, "0"), "%Y%m%d%H%M%S").replace(tzinfo=UTC)
+            if date < datetime.now(UTC) + timedelta(days=1):
+                return date
+    return None
+
+
 class _Writer:
     def __init__(self, staging: Path, date: datetime, about: dict[str, Any], only_file: str) -> None:
         """`only_file` is empty for the run that many files share."""
@@ -95,9 +113,13 @@ class _Writer:
         self._ranks: dict[object, int] = {}
         self._done: set[tuple[str, int]] = set()
         self.repeats = 0
+        self._dated_by: Source | None = None
 
-    def add(self, job: LoggedJob, date: datetime, rank_count: int) -> None:
+    def add(self, job: LoggedJob, date: datetime, rank_count: int, undated: Source | None) -> None:
+        """`undated` is the job's source, if nothing but that says when it ran."""
         info, result = self._info, self._result
+        if stamp(date) < info.started or not result.jobs:
+            self._dated_by = undated
         ranks = self._ranks_of(job, rank_count)
         for row in job.rows:
             row.group_index = result.jobs
@@ -122,6 +144,8 @@ class _Writer:
     def finish(self, warnings: list[str]) -> Imported:
         self._info.world = len(self._info.seats)
         self._info.warnings = [text for text in warnings if self._only_file in text]
+        if self._dated_by and self._dated_by.path:
+            self._info.settings = self._info.settings | {DATED_BY: str(self._dated_by)}
         self._journal.save_info()
         return self._result
 

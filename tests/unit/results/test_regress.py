@@ -75,14 +75,15 @@ def test_a_bad_spell_does_not_hide_a_later_step_and_a_lost_gain_counts():
 
 
 @pytest.mark.parametrize(("again", "code"), [(1.15, 1), (1, 0)])
-@pytest.mark.parametrize("nights", [3, 20])
-def test_a_slow_last_run_is_unconfirmed_until_the_next(nights, again, code):
+@pytest.mark.parametrize(("nights", "sizes"), [(3, 1), (3, 3), (20, 1), (20, 2)])
+def test_a_slow_last_run_is_unconfirmed_until_the_next_and_one_size_is_a_warning(nights, sizes, again, code):
     times = noisy_times(4, nights + 2, 25)
-    times[nights, 7] *= 1.15
+    times[nights, 7 : 7 + sizes] *= 1.15
     history(times[:-1])
-    report = document("regress h", expect=3)
-    assert (report["regressions"], [each["size_bytes"] for each in report["unconfirmed"]]) == ([], [size_of(7)])
-    times[-1, 7] *= again
+    report = document("regress h", expect=0 if sizes == 1 else 3)
+    found = [each["size_bytes"] for each in report["warnings" if sizes == 1 else "unconfirmed"]]
+    assert (report["regressions"], found) == ([], [size_of(7 + index) for index in range(sizes)])
+    times[-1, 7 : 7 + sizes] *= again
     store("h", nights + 0.01, rows_of(times[-1]))
     call("regress h", expect=code)
 

@@ -1,0 +1,165 @@
+"""Judges the sizes of a sweep together. Noise strikes them one by one or all alike, and a fault strikes neighbours."""
+
+import math
+from dataclasses import dataclass, field, replace
+from itertools import chain
+
+import numpy as np
+
+from collbench.results.history.noise import median
+from collbench.results.history.steps import SHORTEST_LEVEL, ChangePoint, find_change_points
+from collbench.results.history.table import Floats, Integers, median_by_run
+
+NEIGHBOURS = 3
+# The median of this many series shows what a run has in common, though some neighbours have changed.
+_FEWEST_FOR_COMMON = 9
+_WEEK = 7
+_FALSE_UNCONFIRMED = 0.002  # for each check
+_RECENT_RUNS = 7
+
+
+@dataclass
+class Track:
+    """A log time for each run: of a series' median group, or of one group that keeps its hosts."""
+
+    runs: Integers
+    values: Floats
+    last_row: int | None = None  # of that one group
+    changes: list[ChangePoint] = field(default_factory=list)
+    alone: bool = False  # too few runs and neighbours share its unconfirmed change
+
+
+def judge_sweeps(sweeps: list[list[Track]], days: Integers, least_change: float) -> None:
+    """Fills in each track's changes. A sweep is its tracks in order of size; `days` numbers each run's date."""
+    tracks = [track for sweep in sweeps for track in sweep]
+    common = _common_parts(sweeps, len(days))
+    for sweep, shared in zip(sweeps, common, strict=True):
+        weekly = _weekly(shared, days)
+        for track in sweep:
+            track.values = track.values - weekly[track.runs]
+        shared[:] = np.nan_to_num(shared - weekly)
+    for track, changes in zip(tracks, find_change_points([each.values for each in tracks], least_change), strict=True):
+        track.changes = changes
+    # Where runs differ as a whole, as they do on changing nodes, a size is better held to the rest of its run.
+    noisy = [pair for pair in zip(sweeps, common, strict=True) if _explains_noise(*pair)]
+    plain = [(sweep, np.zeros(len(days))) for sweep in sweeps]
+    for chosen, width in ((noisy, 1), (noisy, NEIGHBOURS), (plain, NEIGHBOURS)):
+        _add_shared_changes(chosen, width, least_change)
+    for sweep in sweeps:
+        _agree_on_drift(sweep)
+        _mark_alone(sweep, len(tracks))
+
+
+def _common_parts(sweeps: list[list[Track]], run_count: int) -> list[Floats]:
+    """For each sweep, how slow each run was as a whole, or NaN. Short sweeps are taken together."""
+
+    def common(tracks: list[Track]) -> Floats:
+        parts = np.full(run_count, np.nan)
+        if tracks:
+            runs = np.concatenate([track.runs for track in tracks])
+            values = np.concatenate([track.values - median(track.values) for track in tracks])
+            order = np.argsort(runs, kind="stable")
+            runs_held, middles = median_by_run(runs[order], values[order])
+            parts[runs_held] = middles
+            parts[np.bincount(runs, minlength=run_count) < min(len(tracks), _FEWEST_FOR_COMMON)] = np.nan
+        return parts
+
+    of_short = common([track for sweep in sweeps if len(sweep) < _FEWEST_FOR_COMMON for track in sweep])
+    return [common(sweep) if len(sweep) >= _FEWEST_FOR_COMMON else of_short.copy() for sweep in sweeps]
+
+
+def _weekly(common: Floats, days: Integers) -> Floats:
+    """For each run, by how much its day of the week has been slower in nearly every week."""
+    held = np.flatnonzero(~np.isnan(common))
+    dates, levels = median_by_run(days[held], common[held])
+    effects = np.zeros(_WEEK)
+    if len(dates) > _WEEK:
+        usual = np.sort(np.lib.stride_tricks.sliding_window_view(levels, _WEEK))[:, _WEEK // 2]
+        excess = levels - np.pad(usual, _WEEK // 2, "edge")
+        for day in range(_WEEK):
+            if len(own := np.sort(excess[dates % _WEEK == day])) > 1:
+                effects[day] = np.clip(0, own[(len(own) - 1) // 4], own[-1 - (len(own) - 1) // 4])
+    return effects[days % _WEEK]
+
+
+def _explains_noise(sweep: list[Track], common: Floats) -> bool:
+    track = sweep[len(sweep) // 2]
+    own, shared = (median(np.abs(np.diff(values))) for values in (track.values, common[track.runs]))
+    return own / 2.5 < shared and not np.allclose(np.diff(track.values), np.diff(common[track.runs]))
+
+
+def _add_shared_changes(sweeps: list[tuple[list[Track], Floats]], width: int, least_change: float) -> None:
+    """Those of the median of `width` neighbouring sizes, once each sweep's common part is taken out."""
+    windows = []
+    for sweep, common in sweeps:
+        table = np.full((len(sweep), len(common)), np.nan)
+        for row, track in zip(table, sweep, strict=True):
+            row[track.runs] = (own := track.values - common[track.runs]) - median(own)
+        if width > 1:
+            left, middle, right = table[:-2], table[1:-1], table[2:]
+            table = np.maximum(np.minimum(left, middle), np.minimum(np.maximum(left, middle), right))
+        for first, row in enumerate(table):
+            if len(runs := np.flatnonzero(~np.isnan(row))) > SHORTEST_LEVEL:
+                windows.append((sweep[first : first + width], common, Track(runs, row[runs])))
+    found = find_change_points([window.values for *_, window in windows], least_change)
+    for (tracks, common, window), changes in zip(windows, found, strict=True):
+        for change in changes:
+            shares = [_share(track, common, window, change, math.log1p(least_change)) for track in tracks]
+            pairs = [(track, own) for track, own in zip(tracks, shares, strict=True) if own]
+            known = [[each.size for each in track.changes if _covers(each, own)] for track, own in pairs]
+            # Beside one size that has changed, the median follows the noise of the other two.
+            least = min(chain(*known), default=0) / 2
+            for (track, own), sizes in zip(pairs, known, strict=True):
+                if len(pairs) > width // 2 and not sizes and own.size > least:
+                    track.changes = [each for each in track.changes if each.confirmed] + [own]
+
+
+def _covers(known: ChangePoint, change: ChangePoint) -> bool:
+    return known.confirmed and (
+        change.span[0] < known.position < change.span[1] or (known.kind != "step" and known.span[1] > change.position)
+    )
+
+
+def _share(track: Track, common: Floats, window: Track, change: ChangePoint, least: float) -> ChangePoint | None:
+    """The track's own part in its window's change, if it has one."""
+    if not change.confirmed or change.kind == "flapping":
+        return None
+    low, position, last = np.searchsorted(
+        track.runs, window.runs[[change.span[0], change.position, change.span[1] - 1]]
+    ).tolist()
+    start = position if change.kind == "step" else max(position, last + 1 - _RECENT_RUNS)
+    levels = []
+    for values in (track.values - common[track.runs], track.values):
+        before, after = median(values[low:position]), _low_median(values[start : last + 1])
+        lately = median(values[max(start, len(values) - _RECENT_RUNS) :])
+        if min(after, lately) - before < max(change.size / 2, least):
+            return None
+        levels = [before, after if last + 1 == len(values) else min(after, lately)]
+    return replace(change, position=position, before=levels[0], after=levels[1], span=(low, last + 1), as_drift=None)
+
+
+def _low_median(values: Floats) -> float:
+    return float(np.sort(values)[(len(values) - 1) // 2])
+
+
+def _agree_on_drift(sweep: list[Track]) -> None:
+    """Noise makes a slight drift look like steps at some sizes."""
+    changes = [change for track in sweep for change in track.changes]
+    if 4 * sum(each.kind == "drift" for each in changes) > sum(bool(each.as_drift) for each in changes):
+        for track in sweep:
+            drifts = (each.as_drift or each for each in track.changes)
+            track.changes = list({(each.kind, each.position): each for each in drifts}.values())
+
+
+def _mark_alone(sweep: list[Track], track_count: int) -> None:
+    slow = [next((each for each in track.changes if not each.confirmed), None) for track in sweep]
+    start = 0
+    for end, change in enumerate([*slow, None]):
+        if change:
+            continue
+        together = [each for each in slow[start:end] if each]
+        figures = sum(each.span[1] - each.position for each in together)
+        rare = track_count * max((each.chance for each in together), default=1) ** figures < _FALSE_UNCONFIRMED
+        for track in sweep[start:end]:
+            track.alone = len(together) < NEIGHBOURS and not (figures > 1 and rare)
+        start = end + 1
