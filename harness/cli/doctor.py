@@ -1,7 +1,6 @@
 """collbench doctor"""
 
 import os
-import socket
 from typing import Any
 
 import click
@@ -14,7 +13,7 @@ from collbench.cli.measuring import measure
 from collbench.core.errors import UsageError
 from collbench.hosts.comparison import host_findings
 from collbench.hosts.inspection import inspect_host
-from collbench.launchers.identity import Identity, identify
+from collbench.launchers.identity import Identity, identify, node_name
 from collbench.launchers.processes import in_child
 
 
@@ -37,7 +36,7 @@ def command(**given: Any) -> None:
     if _launched():
         measure(DoctorBenchmark(), given, backend="gloo")
     # A wedged GPU can hang its driver's calls.
-    reports = {socket.gethostname(): in_child(inspect_host, "checking this host", given["timeout_seconds"])}
+    reports = {node_name(os.environ): in_child(inspect_host, "checking this host", given["timeout_seconds"])}
     report = report_on(reports, host_findings(reports))
     report.show(given["json"])
     raise SystemExit(report.exit_code)

@@ -48,7 +48,7 @@ class Command(click.Command):
                 if isinstance(parameter.type, click.IntRange):
                     # "N" reads better than "INTEGER RANGE [x>=1]", and a wrong number is told the range.
                     parameter.type, parameter.metavar = click.INT, parameter.metavar or "N"
-                parameter.help = self.reworded.get(parameter.opts[-1], parameter.help)
+                parameter.help = next(filter(None, map(self.reworded.get, parameter.opts)), parameter.help)
                 title = getattr(parameter, "section", _OWN if parameter.expose_value else GENERAL)
                 if record := parameter.get_help_record(ctx):
                     sections.setdefault(title, []).append(record)

@@ -27,9 +27,7 @@ _DIMENSION = click.IntRange(1, 2**16)
         "collbench moe --model deepseek-v3 --tokens 128,4096",
         "collbench moe --tokens 64 --hidden 256 --experts 8 --topk 2",
     ],
-    reworded={
-        "--library": "The communication library under the backends. auto: NCCL on GPUs, HCCL on NPUs, else gloo."
-    },
+    reworded={"--library": "The library under the backends. auto: NCCL or RCCL on GPUs, HCCL on NPUs, else gloo."},
 )
 @section(
     "What to measure",

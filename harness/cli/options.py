@@ -163,7 +163,7 @@ def library_option(flag: str) -> Decorator:
         type=click.Choice(["auto", *BACKENDS]),
         default="auto",
         show_default=True,
-        help="The communication library. auto: NCCL on GPUs, HCCL on NPUs, else gloo.",
+        help="The communication library. auto: NCCL or RCCL on GPUs, HCCL on NPUs, else gloo.",
     )
     return section("Launching", option)
 

@@ -26,7 +26,7 @@ from collbench.results.reports.replay import print_replay
     "replay",
     cls=Command,
     examples=["collbench replay traces/ --dry-run", "srun collbench replay traces/ --link-rate 400Gbit"],
-    reworded={"--backend": "The library on which the calls are measured. auto: NCCL on GPUs, HCCL on NPUs, else gloo."},
+    reworded={"--backend": "The library to measure on. auto: NCCL or RCCL on GPUs, HCCL on NPUs, else gloo."},
 )
 @click.argument("traces", metavar="TRACE...", nargs=-1, required=True, type=PATH)
 @click.option("--dry-run", is_flag=True, help="Only read the traces; needs no hardware.")

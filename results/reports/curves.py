@@ -6,6 +6,7 @@ from collbench.core.cells import overlap_cells, print_troubles, shared_mark, sta
 from collbench.core.grouping import grouped
 from collbench.core.naming import counted, some, spans
 from collbench.core.records import Measurement
+from collbench.core.series import method_details
 from collbench.core.terminal import print_table, say
 from collbench.core.units import format_size, rate_cell, time_cell
 from collbench.results.curves import landmarks
@@ -60,6 +61,7 @@ def title(rows: list[Measurement], groups: int, shown: str = "median") -> str:
         members = f"{groups} groups of {members}{together}, {shown} group"
     elif first.group != "world":
         members = f"group {first.group_index}, ranks {spans(first.ranks)}"
+    cycles = sum((row.size_bytes, row.group_index) == (first.size_bytes, first.group_index) for row in rows)
     parts = [
         first.dtype,
         first.redop,
@@ -69,6 +71,8 @@ def title(rows: list[Measurement], groups: int, shown: str = "median") -> str:
         "no wrap-around" if first.wrap_around is False else None,
         *(f"{name.replace('_', ' ')} {value}" for name, value in (first.shape or {}).items()),
         first.mode,
+        *method_details(first),
+        f"{shown} of {cycles} cycles" if cycles > 1 and not first.setting and not first.stage else None,
         *sorted({f"EMULATED by {row.emulated}" for row in rows if row.emulated}),
         *sorted({transport for row in rows for transport in row.transports or ()}),
         "GPUDirect RDMA" if all(row.gpudirect_rdma for row in rows) else None,
@@ -101,12 +105,12 @@ def size_line(rows: list[Measurement], groups: int, expected: Callable[[Measurem
         **overlap_cells(row),
         "ran as": "/".join(filter(None, (row.algorithm, row.protocol))),
     }
-    if groups > 1:
+    if len(rows) > 1:
         slowest = (_fastest_first(rows) or rows)[-1]
         named = f"{slowest.group_index}: ranks {some(map(str, slowest.ranks), ',')} on {some(slowest.hosts, ',')}"
         line["slowest time"] = time_cell(slowest.time_us)
         line["slowest busbw"] = rate_cell(slowest.busbw_gb_per_s)
-        line["slowest group"] = named if slowest.time_us else "-"
+        line["slowest group"] = named if groups > 1 and slowest.time_us else "-"
     line["status"] = status_cell(rows)
     return line
 

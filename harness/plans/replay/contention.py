@@ -51,7 +51,7 @@ def find_contention(job: JobAnalysis, timed: Sequence[Traffic], info: RunInfo, n
 
 
 def _why_unlike(job: JobAnalysis, library: str | None, hosts: Mapping[int, str]) -> str | None:
-    if job.summary.library not in (library, None):
+    if job.summary.library not in (library, "nccl" if library == "rccl" else None, None):  # a trace calls RCCL nccl
         return f"the job ran on {job.summary.library}, and this run on {library}"
     pairs = {(host, hosts.get(rank)) for rank, host in job.hosts.items()}
     if not len(pairs) == len(dict(pairs)) == len({now for _, now in pairs}):

@@ -16,7 +16,7 @@ def test_help_has_examples_of_its_own_command_and_explains_every_option(name):
         assert f"  {example}\n" in shown
         words = shlex.split(example)
         command.make_parser(click.Context(command)).parse_args(words[words.index(name, 1) + 1 :])
-    options = {each.opts[-1]: each for each in command.params if isinstance(each, click.Option) and not each.hidden}
+    options = {flag: each for each in command.params if getattr(each, "hidden", True) is False for flag in each.opts}
     assert command.reworded.keys() <= options.keys()
     for flag, option in options.items():
         assert flag in shown and not (option.help or "[").startswith("["), flag

@@ -86,6 +86,11 @@ def test_a_folder_of_runs_points_to_its_latest():
     assert show("runs").exit_code == 2
 
 
+def test_a_slow_cycle_shows_beside_the_median():
+    shown = show(written(*(row(10**6, time_us) for time_us in (100, 4000, 125)))).stdout
+    assert "median of 3 cycles" in shown and "125.0 us" in shown and "4.000 ms" in shown
+
+
 def test_the_table_has_the_median_and_names_the_slowest_group():
     rows = [
         row(10**6, time_us, group="dp", group_index=index, ranks=[index, index + 3], hosts=[f"[red]n{index}\x1b[2J"])
