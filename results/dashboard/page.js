@@ -1,168 +1,181 @@
-"use strict";
 
-const data = JSON.parse(document.getElementById("data").textContent);
-const [BLUE, RED, GREEN, GREY] = ["#1f5fbf", "#c0281c", "#1a7f4b", "#566274"];
-const GROUP_COLOURS = { "median group": BLUE, "slowest group": RED, "fastest group": GREEN };
+// Lays out the sections. The address holds the whole view, so it can be sent, and Back restores it.
+
 const FILTERS = ["op", "group"];
+const [FIRST_ROWS, MOST_ROWS_PRINTED] = [25, 500];
+const [root, main] = [document.documentElement, document.querySelector("main")];
 
-// Plotly reads its labels as HTML, and %{...} in a hover text as a field.
-const text = (value) => String(value).replace(/[&<>%]/g, (mark) => `&#${mark.charCodeAt(0)};`);
-const unpacked = (base64, Kind) => new Kind(Uint8Array.from(atob(base64), (byte) => byte.charCodeAt(0)).buffer);
-const titled = (title, more) => ({ title: { text: title }, automargin: true, ...more });
-
-function sizeName(bytes) {
-  const power = Math.min(Math.floor(Math.log2(Math.max(bytes, 1)) / 10), 4);
-  return `${Number((bytes / 1024 ** power).toPrecision(4))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+async function unpack(index) {
+  const bytes = Uint8Array.from(atob(document.querySelectorAll('script[type="application/gzip"]')[index].text), (byte) => byte.charCodeAt(0));
+  return new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-function plot(chart, traces, layout) {
-  const usual = { height: 320, margin: { t: 28, r: 12, b: 40, l: 56 }, legend: { orientation: "h", y: 1, yanchor: "bottom" } };
-  return Plotly.react(chart, traces, { ...usual, ...layout }, { responsive: true, displayModeBar: false });
+const overview = await unpack(0);
+const expanded = new Set(); // the lists and tables that the reader has asked to see whole
+let [state, run, printing, undrawn] = [{}, null, false, []];
+
+// It names the run, so that it shows the same after the page is rebuilt with later ones.
+function address(changes) {
+  return `#${new URLSearchParams(Object.entries({ ...state, at: "", run: run.name, ...changes }).filter(([, value]) => value))}`;
 }
 
-function ceilingTrace(x, y) {
-  return { x, y, name: "ceiling", mode: x.length > 1 ? "lines" : "markers", line: { color: GREY, dash: "dash" } };
+const go = (changes) => (location.hash = address(changes));
+const following = (link) => ({ op: "", group: "", ...link });
+const anchor = (link, text, more) => make("a", { href: address(following(link)), ...more }, text);
+
+function menu(label, key, options, chosen, more) {
+  const select = make("select", { id: `menu-${key}`, change: () => go({ [key]: select.value, ...more }) });
+  select.append(...options.map(([value, text]) => new Option(text ?? value, value, false, value === chosen)));
+  return make("label", {}, label, select);
 }
 
-function labelled(names) {
-  const step = Math.ceil(names.length / 48);
-  const tickvals = names.map((_, index) => index).filter((index) => index % step === 0);
-  return { tickvals, ticktext: tickvals.map((index) => text(names[index])), automargin: true, showgrid: false, zeroline: false };
+function firstOf(rows, key, first) {
+  const count = expanded.has(key) ? rows.length : printing ? MOST_ROWS_PRINTED : first;
+  if (rows.length <= count + 5) return [rows, null];
+  const button = make("button", { click: () => (expanded.add(key), render()) }, "Show all");
+  return [rows.slice(0, count), make("p", {}, make("small", {}, `${(rows.length - count).toLocaleString("en")} more are not shown. `), button)];
 }
 
-// `cells` are [column, row, value].
-function heatMap(columns, rows, cells, more) {
-  const z = rows.map(() => columns.map(() => null));
-  const hover = rows.map(() => columns.map(() => ""));
-  for (const [column, row, value] of cells) {
-    z[row][column] = value;
-    hover[row][column] = `${text(columns[column])}<br>${text(rows[row])}<br>${value.toPrecision(4)}`;
-  }
-  const zmax = cells.reduce((most, [, , value]) => Math.max(most, value), 0);
-  return { type: "heatmap", z, text: hover, hoverinfo: "text", hoverongaps: false, xgap: 1, ygap: 1, colorscale: "Viridis", zmin: 0, zmax, ...more };
+function shade(cell, below) {
+  const share = cell === "failed" ? 0 : read(cell)?.value / 100;
+  if (share < below) return `color-mix(in srgb, var(--slow) ${Math.min(35 + (below - share) * 160, 100)}%, var(--card))`;
+  return share >= below ? "color-mix(in srgb, var(--good) 12%, var(--card))" : cell && "var(--grid)";
 }
 
-const DRAW = {
-  sizes(view, [left, right]) {
-    const x = view.sizes.map((size) => Math.max(size, 1));
-    const ticks = x.filter((_, index) => index % Math.ceil(x.length / 7) === 0);
-    const xaxis = () => titled("size", { type: "log", tickvals: ticks, ticktext: ticks.map(sizeName) });
-    const traces = (figure) =>
-      Object.entries(view.lines).map(([name, line]) => ({
-        x, y: line[figure], name, mode: "lines+markers", line: { color: GROUP_COLOURS[name] },
-        text: line.hosts.map((hosts, index) => `${sizeName(view.sizes[index])} on ${text(hosts)}`),
-        hovertemplate: "%{y:.4g}<br>%{text}",
-      }));
-    const ceiling = view.ceiling ? [ceilingTrace(x, x.map(() => view.ceiling))] : [];
-    plot(left, [...traces("rate"), ...ceiling], { xaxis: xaxis(), yaxis: titled(view.rate_name, { rangemode: "tozero" }) });
-    plot(right, traces("time"), { xaxis: xaxis(), yaxis: titled("time, us", { type: "log", exponentformat: "none", minorloglabels: "complete", dtick: "D2" }) });
-  },
-
-  trends(view, [chart], panel, isNew) {
-    const menu = panel.querySelector(".size");
-    if (isNew) {
-      const regressed = new Set(view.regressions.map(([size]) => size));
-      fill(menu, view.sizes.map((size) => sizeName(size) + (regressed.has(size) ? " (regression)" : "")));
-      menu.selectedIndex = regressed.size ? view.sizes.findLastIndex((size) => regressed.has(size)) : view.sizes.length - 1;
-    }
-    const runs = Array.from(unpacked(view.runs, Uint32Array));
-    const start = menu.selectedIndex * runs.length;
-    const y = Array.from(unpacked(view.times, Float32Array).subarray(start, start + runs.length));
-    const when = (run) => data.dates[run].slice(0, 19);
-    const trend = { x: runs.map(when), y, text: runs.map((run) => text(data.names[run])), name: "time", mode: "lines+markers", marker: { size: 4 }, line: { color: BLUE, width: 1 } };
-    const steps = view.regressions.filter(([size]) => size === view.sizes[menu.selectedIndex]).map(([, run]) => run);
-    const marks = { x: steps.map(when), y: steps.map((run) => y[runs.indexOf(run)]), name: "regression begins", mode: "markers", marker: { color: RED, size: 12, symbol: "diamond" } };
-    const at = (run) => ({ x: when(run), x0: when(run), x1: when(run), yref: "paper" });
-    plot(chart, [trend, marks], {
-      xaxis: { type: "date" },
-      yaxis: titled("time, us"),
-      shapes: view.upgrades.map(([run]) => ({ ...at(run), type: "line", y0: 0, y1: 1, line: { color: GREY, dash: "dot", width: 1 } })),
-      annotations: view.upgrades.map(([run, what]) => ({
-        ...at(run), y: 1, xanchor: "right", showarrow: false, hovertext: text(what), text: view.upgrades.length > 6 ? "v" : text(what),
-      })),
-    });
-  },
-
-  pairs(view, [chart]) {
-    const mirrored = (cells) => cells.flatMap(([a, b, value]) => [[a, b, value], [b, a, value]]);
-    const failed = mirrored(view.failed);
-    const map = heatMap(view.hosts, view.hosts, mirrored(view.cells), { colorbar: { title: { text: view.rate_name, side: "right" } } });
-    const crosses = { x: failed.map(([a]) => a), y: failed.map(([, b]) => b), name: "failed", mode: "markers", hoverinfo: "name", marker: { symbol: "x", color: RED, size: 10 } };
-    plot(chart, [map, crosses], {
-      height: Math.min(Math.max(320, 200 + 16 * view.hosts.length), 900), showlegend: false,
-      xaxis: labelled(view.hosts), yaxis: { ...labelled(view.hosts), autorange: "reversed" },
-    });
-  },
-
-  nodes(view, [chart]) {
-    const shown = view.sweeps.filter(passesFilters);
-    const hosts = [...new Set(view.cells.map(([host]) => host))].sort();
-    const columns = new Map(hosts.map((host, index) => [host, index]));
-    const cells = view.cells.map(([host, sweep, share]) => [columns.get(host), shown.indexOf(view.sweeps[sweep]), share]);
-    const scale = { zmin: 50, zmax: 150, colorscale: [[0, RED], [0.5, "#e9edf2"], [1, BLUE]], colorbar: { ticksuffix: "%" } };
-    const map = heatMap(hosts, shown.map((sweep) => sweep.title), cells.filter(([, row]) => row >= 0), scale);
-    const names = shown.map((sweep) => sweep.label);
-    plot(chart, [map], { height: Math.min(Math.max(320, 140 + 24 * shown.length), 900), xaxis: labelled(hosts), yaxis: { ...labelled(names), autorange: "reversed" } });
-  },
-
-  stages(view, [chart]) {
-    const x = view.nodes.map(String);
-    const dots = view.groups.flatMap((groups, stage) => groups.map(([rate, where]) => [x[stage], rate, text(where)]));
-    const column = (index) => dots.map((dot) => dot[index]);
-    const traces = [
-      { x, y: view.medians, name: "median group", mode: "lines", line: { color: BLUE } },
-      { x: column(0), y: column(1), text: column(2), name: "groups", mode: "markers", marker: { color: BLUE, opacity: 0.5, size: 9 } },
-      ...(view.ceilings.some(Boolean) ? [ceilingTrace(x, view.ceilings)] : []),
-    ];
-    plot(chart, traces, { xaxis: titled("nodes", { type: "category" }), yaxis: titled(view.rate_name, { rangemode: "tozero" }) });
-  },
-
-  sms(view, [chart]) {
-    const traces = view.lines.map((line) => ({ ...line, mode: "lines+markers" }));
-    plot(chart, traces, { showlegend: true, xaxis: titled("SMs"), yaxis: titled(view.rate_name, { rangemode: "tozero" }) });
-  },
-
-  moe(view, [chart]) {
-    const traces = view.bars.map((bars) => ({ type: "bar", name: text(bars.name), x: bars.x.map(text), y: bars.y }));
-    const counts = [...new Set(traces.flatMap((trace) => trace.x))].sort((a, b) => a - b);
-    plot(chart, traces, { showlegend: true, xaxis: titled("tokens", { type: "category", categoryarray: counts }), yaxis: titled("time, us") });
-  },
-};
-
-function fill(menu, names) {
-  menu.replaceChildren(...names.map((name) => new Option(name)));
-}
-
-function passesFilters(item) {
-  if (item.sweeps) return item.sweeps.some(passesFilters);
-  return FILTERS.every((name) => {
-    const menu = document.getElementById(`filter-${name}`);
-    return menu.selectedIndex <= 0 || menu.selectedOptions[0].textContent === item[name];
+function tableOf(view, key) {
+  const columns = Object.entries(view.table).map(([name, cells]) => {
+    const figures = cells.every((cell) => ["", "-"].includes(cell) || read(cell.replace(",", ""))) || view.shaded?.includes(name);
+    return { name, cells, kind: figures ? "figure" : cells.every((cell) => cell.length <= 24) ? "short" : "long" };
   });
+  const isChosen = (row) => Boolean(state.host) && [view.table.host?.[row], view.table.with?.[row]].includes(state.host);
+  const all = range(columns[0].cells.length).sort((a, b) => isChosen(b) - isChosen(a));
+  const [rows, rest] = firstOf(view.newestFirst ? all.reverse() : all, key, view.links ? 10 : view.table.size ? 40 : FIRST_ROWS);
+  const cell = ({ name, cells, kind }, index, row) => {
+    const fill = view.shaded?.includes(name) && shade(cells[row], view.shaded_below ?? 0);
+    return make("td", { class: kind, "data-column": name, style: fill && `background:${fill};color:var(--ink)` }, !index && view.links ? anchor(view.links[row], cells[row]) : cells[row]);
+  };
+  const table = make(
+    "table", { tabindex: 0, "aria-label": view.title },
+    make("thead", {}, make("tr", {}, columns.map(({ name, kind }) => make("th", { class: kind, scope: "col" }, name)))),
+    make("tbody", {}, rows.map((row) => make("tr", { "data-tone": view.tones?.[row], "aria-current": isChosen(row) }, columns.map((column, index) => cell(column, index, row))))),
+  );
+  return make("div", {}, table, rest);
 }
 
-function draw(panel, isNew) {
-  const view = data.panels[panel.id].filter(passesFilters)[panel.querySelector(".view").selectedIndex];
-  if (view) DRAW[panel.id](view, panel.querySelectorAll(".charts > div"), panel, isNew);
+// A trend holds every size of its sweep: this is the view of one.
+function atSize(trend, size) {
+  const started = (index) => overview.runs[index].started.slice(0, 19).replace("T", " ");
+  const column = (name, cells) => cells && { [name]: trend.runs.map((index) => cells[index] ?? "") };
+  const lines = Object.fromEntries(Object.keys(trend.sizes[size]).map((name) => [name, name]));
+  const rules = Object.entries(trend.upgrades ?? {}).map(([index, label]) => ({ axis: "x", at: started(index), label }));
+  const names = trend.runs.map((index) => overview.runs[index].name);
+  return {
+    title: trend.title,
+    table: { run: names, started: trend.runs.map(started), ...trend.sizes[size], ...column("mark", trend.marks?.[size]), ...column("changed", trend.upgrades) },
+    charts: [{ kind: "lines", title: `Time at ${size}`, x: "started", y: lines, rules }],
+    links: names.map((name) => ({ run: name, at: "verdict" })),
+    newestFirst: true,
+  };
 }
 
-function applyFilters() {
-  for (const panel of document.querySelectorAll(".panel")) {
-    const views = data.panels[panel.id].filter(passesFilters);
-    panel.hidden = !views.length;
-    fill(panel.querySelector(".view"), views.map((view) => view.title));
-    setTimeout(draw, 0, panel, true); // one at a time, so that the first shows while the rest are drawn
+function viewOf(section, view, titled) {
+  const parts = [titled && make("h3", {}, view.title)];
+  if (view.sizes) {
+    const sizes = Object.keys(view.sizes);
+    const size = sizes.includes(state.size) ? state.size : (view.size ?? sizes.at(-1));
+    const options = sizes.map((each) => [each, each + (view.marks?.[each] ? " (marked)" : "")]);
+    if (!printing) parts.push(make("p", {}, menu("Size", "size", options, size, { trends: view.title })));
+    view = atSize(view, size);
   }
-  for (const row of document.querySelectorAll("tr[data-op]")) row.hidden = !passesFilters(row.dataset);
+  const key = `${section.id} ${view.title}`;
+  const figures = (view.charts ?? []).map((chart) => {
+    const holder = make("figure");
+    undrawn.push([holder, chart, view]);
+    return holder;
+  });
+  if (figures.length) parts.push(make("div", { class: "charts" }, figures));
+  parts.push(view.notes?.map((note) => make("p", { class: "note" }, note)));
+  if (view.shaded) {
+    const steps = [50, 60, 70, 80, 90, 100].map((share) => [shade(`${share}%`, view.shaded_below ?? 0), `${share}%`]);
+    parts.push(scale(steps));
+  }
+  // The chart of a trend or of pairs says what its long table does.
+  if (!view.newestFirst && view.charts?.[0].kind !== "pairs") parts.push(tableOf(view, key));
+  else if (expanded.has(`${key} table`)) parts.push(tableOf(view, key));
+  else parts.push(make("button", { id: `table-${section.id}`, click: () => (expanded.add(`${key} table`), render()) }, "Show the figures"));
+  return make("div", { class: "view", "data-title": view.title }, parts);
 }
 
-for (const name of FILTERS) {
-  const menu = document.getElementById(`filter-${name}`);
-  const values = Object.values(data.panels).flat().map((view) => view[name]).filter((value) => value !== undefined);
-  fill(menu, ["all", ...new Set(values)]);
-  menu.addEventListener("change", applyFilters);
+function sectionOf(section) {
+  const all = section.views ?? [];
+  const views = all.filter((view) => FILTERS.every((name) => !state[name] || !view[name] || view[name] === state[name]));
+  if (all.length && !views.length) return null;
+  const chosen = views.find((view) => view.title === state[section.id]) ?? views[0];
+  const hasMenu = views.length > 1 && !printing;
+  const [items, rest] = firstOf(section.items ?? [], section.id, FIRST_ROWS);
+  const itemOf = ({ label, text, tone, link }) =>
+    make("li", { "data-tone": tone }, label && [make("b", {}, `${label}:`), " "], make("span", {}, text), link && [" ", anchor(link, "Show", { class: "go" })]);
+  return make(
+    "section", { id: section.id, tabindex: -1, "data-tone": section.tone },
+    make("h2", {}, section.title),
+    items.length && make("ul", {}, items.map(itemOf)),
+    rest,
+    hasMenu && menu(`${views.indexOf(chosen) + 1} of ${views.length}`, section.id, views.map((view) => [view.title]), chosen.title),
+    (hasMenu ? [chosen] : views).map((view) => viewOf(section, view, !hasMenu && (view.group || all.length > 1))),
+    section.note && make("p", {}, make("small", {}, section.note)),
+  );
 }
-for (const panel of document.querySelectorAll(".panel")) {
-  panel.addEventListener("change", (event) => draw(panel, event.target.classList.contains("view")));
+
+function runHeading() {
+  const options = overview.runs.toReversed().map(({ name, label, tone }) => [name, [name, label, { fault: "(fault)" }[tone]].filter(Boolean).join(" ")]);
+  const title = `Run ${run.name}, started ${run.started.slice(0, 19).replace("T", " ")} UTC`;
+  const lost = state.run && state.run !== run.name && make("p", { role: "alert" }, `This page has no run ${state.run}. It shows the latest.`);
+  return make("section", { id: "run" }, make("h2", {}, title), lost, options.length > 1 && !printing && menu("Open", "run", options, run.name, { host: "" }));
 }
-applyFilters();
+
+function render() {
+  const [focused, top] = [document.activeElement.id, scrollY];
+  root.dataset.theme = state.theme ?? "";
+  root.classList.toggle("printing", printing);
+  const views = [...overview.sections, ...run.sections].flatMap((section) => section.views ?? []);
+  const filters = FILTERS.map((name) => {
+    const values = new Set([state[name], ...views.map((view) => view[name])].filter(Boolean));
+    return menu(name[0].toUpperCase() + name.slice(1), name, [["", "all"], ...[...values].map((value) => [value])], state[name]);
+  });
+  document.querySelector("nav").replaceChildren(...filters, menu("Theme", "theme", [["", "system"], ["light"], ["dark"]], state.theme));
+  const narrowed = FILTERS.filter((name) => state[name]).map((name) => `${name} ${state[name]}`);
+  undrawn = [];
+  const parts = [narrowed.length && make("p", {}, `Only the charts of ${narrowed.join(" and ")} are shown.`), ...overview.sections.map(sectionOf), runHeading(), ...run.sections.map(sectionOf)];
+  main.replaceChildren(...parts.filter(Boolean));
+  // Each step measures everything before it changes anything, which spares the browser a layout for each.
+  const widths = undrawn.map(([holder]) => holder.clientWidth);
+  for (const [index, each] of undrawn.entries()) drawChart(...each, widths[index], (link) => go(following(link)));
+  for (const form of ["tight", "cards"]) {
+    const wide = [...main.querySelectorAll("table")].filter((table) => table.offsetWidth > table.parentNode.clientWidth + 1);
+    for (const table of wide) table.classList.add(form);
+  }
+  scrollTo(0, top);
+  document.getElementById(focused)?.focus({ preventScroll: true });
+}
+
+async function open() {
+  const asked = location.hash;
+  main.ariaBusy = "true";
+  const wanted = Object.fromEntries(new URLSearchParams(asked.slice(1)));
+  const chosen = [wanted.run, overview.first].map((name) => overview.runs.find((each) => each.name === name)).find(Boolean);
+  chosen.sections ??= await unpack(overview.runs.indexOf(chosen) + 1);
+  if (asked !== location.hash) return;
+  [state, run] = [wanted, chosen];
+  render();
+  const target = document.getElementById(state.at);
+  target?.focus({ preventScroll: true });
+  (state.at === "verdict" ? document.getElementById("run") : target)?.scrollIntoView();
+  main.ariaBusy = "false";
+}
+
+let width = innerWidth;
+await open();
+addEventListener("hashchange", open);
+addEventListener("resize", () => width !== (width = innerWidth) && render());
+addEventListener("beforeprint", () => ((printing = true), render()));
+addEventListener("afterprint", () => ((printing = false), render()));

@@ -1,190 +1,146 @@
-"""The charts of the latest measurements. A view is one choice in a panel's menu."""
+"""A run's tables, as `show` prints them, and their charts."""
 
-import statistics
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterator
 
 from collbench.core.grouping import grouped
 from collbench.core.naming import some
-from collbench.core.records import CIRCUMSTANCES, FAULTS, Measurement
+from collbench.core.records import CIRCUMSTANCES, Measurement
 from collbench.core.series import common, describe, key_of, sweep_of
-from collbench.core.units import format_size
+from collbench.core.stages import Stage, is_on_rail, stage_of
+from collbench.core.units import format_rate, format_size, rate_cell, time_cell
+from collbench.results.curves import by_curve, landmarks
+from collbench.results.dashboard.model import Chart, Rule, View, table_of
+from collbench.results.expectations import Expectations
+from collbench.results.journal import Run
+from collbench.results.reports.curves import is_it_normal, median_row, size_line, summary_of, title
+from collbench.results.reports.variations import caption, tables_of
+from collbench.results.reports.verdict import stage_lines
+from collbench.results.variations import compare_values
 from collbench.workloads.catalog import workload_of
 
-View = dict[str, Any]
 Rows = list[Measurement]
 
-# What differs between the backends of one comparison.
-_OF_A_BACKEND = ("backend", "setting", "dtype", "mode")
-_IN_A_LABEL = ("op", "group", "ranks", "nodes", "stage", "in_place")
+
+def plain(rows: Rows) -> Rows:
+    """Those of sweeps over size."""
+    return [row for row in rows if not (row.setting or row.stage or workload_of(row).swept_over)]
 
 
-class Charts:
-    def __init__(self, rows: Rows, ceiling: Callable[[Measurement], float | None]) -> None:
-        self._rows, self._ceiling = rows, ceiling
-        self._timed = [row for row in rows if row.status == "ok" and row.time_us]
-        self._rated = [row for row in self._timed if _rate(row)]
-
-    def by_size(self) -> list[View]:
-        views = []
-        for rows in _sweeps(self._timed):
-            sizes = sorted(grouped(rows, lambda row: row.size_bytes).items())
-            ordered = [sorted(own, key=lambda row: row.time_us or 0) for _, own in sizes]
-            lines = {"median group": [own[(len(own) - 1) // 2] for own in ordered]}
-            if any(len(own) > 1 for own in ordered):
-                lines |= {"slowest group": [own[-1] for own in ordered], "fastest group": [own[0] for own in ordered]}
-            figures = {
-                name: {
-                    "time": [row.time_us for row in own],
-                    "rate": [_rate(row) for row in own],
-                    "hosts": [some(row.hosts) for row in own],
-                }
-                for name, own in lines.items()
-            }
-            views.append(
-                _view(rows, sizes=[size for size, _ in sizes], lines=figures, ceiling=self._ceiling(rows[0]))
-                | {"rate_name": _rate_name(rows)}
-            )
-        return sorted(views, key=lambda view: len(view["sizes"]) == 1)
-
-    def pairs(self) -> list[View]:
-        faults = grouped((row for row in self._rows if row.status in FAULTS and len(row.hosts) == 2), _job)
-        views = []
-        for rows in _sweeps([row for row in self._rated if len(row.hosts) == 2], *CIRCUMSTANCES):
-            rows = _at_largest_size(rows)
-            by_pair = grouped(rows, lambda row: tuple(sorted(row.hosts)))
-            rates = {pair: min(_rate(row) or 0 for row in own) for pair, own in by_pair.items()}
-            failed = sorted({tuple(sorted(row.hosts)) for row in faults.get(_job(rows[0]), ())})
-            if len({*rates, *failed}) > 1:
-                hosts = _alike_together(rates, failed)
-                cells = [[hosts.index(a), hosts.index(b), rate] for (a, b), rate in rates.items()]
-                crosses = [[hosts.index(host) for host in pair] for pair in failed]
-                views.append(_view(rows, hosts=hosts, cells=cells, failed=crosses, rate_name=_rate_name(rows)))
-        return views
-
-    def nodes(self) -> list[View]:
-        """By each node's best group, since a slow node is slow with every partner and a split fabric is not."""
-        names: list[View] = []
-        cells = []
-        for rows in map(_at_largest_size, _sweeps(self._rated, *CIRCUMSTANCES)):
-            if len({tuple(row.hosts) for row in rows}) > 1:
-                best: dict[str, float] = {}
-                for row in rows:
-                    best |= {host: max(best.get(host, 0), _rate(row) or 0) for host in row.hosts}
-                typical = statistics.median(best.values())
-                cells += [[host, len(names), 100 * rate / typical] for host, rate in best.items()]
-                sweep = common([sweep_of(row) for row in rows])
-                names.append(_view(rows, label=describe({name: sweep[name] for name in _IN_A_LABEL if name in sweep})))
-        return [{"title": "All sweeps, at their largest size", "sweeps": names, "cells": cells}] if cells else []
-
-    def stages(self) -> list[View]:
-        views = []
-        for rows in _sweeps([row for row in self._rated if row.hosts], "nodes", "ranks", "stage", *CIRCUMSTANCES):
-            by_count = grouped(rows, lambda row: len(row.hosts))
-            if len(by_count) > 1:
-                # Later stages on as many nodes are retests, or load the fabric in another way.
-                stages = [
-                    _at_largest_size([row for row in own if row.stage == own[0].stage])
-                    for _, own in sorted(by_count.items())
-                ]
-                groups = [
-                    [[_rate(row), f"{format_size(row.size_bytes)} on {some(row.hosts)}"] for row in own]
-                    for own in stages
-                ]
-                medians = [statistics.median(_rate(row) or 0 for row in own) for own in stages]
-                ceilings = [self._ceiling(own[0]) for own in stages]
-                view = _view(rows, nodes=sorted(by_count), groups=groups, medians=medians, ceilings=ceilings)
-                views.append(view | {"rate_name": _rate_name(rows)})
-        return views
-
-    def by_sms(self) -> list[View]:
-        views = []
-        for rows in _sweeps([row for row in self._rated if row.sms], "setting", *CIRCUMSTANCES):
-            lines = []
-            for size, own in sorted(grouped(rows, lambda row: row.size_bytes).items()):
-                counts = sorted(grouped(own, lambda row: row.sms or 0).items())
-                if len(counts) > 1:
-                    rates = [statistics.median(_rate(row) or 0 for row in at_count) for _, at_count in counts]
-                    lines.append({"name": format_size(size), "x": [count for count, _ in counts], "y": rates})
-            if lines:
-                views.append(_view(rows, lines=lines, rate_name=_rate_name(rows)))
-        return views
-
-    def backends(self) -> list[View]:
-        """Side by side, for the workloads that are swept over something other than size."""
-        views = []
-        steps = (row for row in self._timed if workload_of(row).swept_over)
-        for rows in grouped(steps, _problem).values():
-            shared, bars = common([_variant(row) for row in rows]), []
-            for own in grouped(rows, lambda row: key_of(_variant(row))).values():
-                parts = [str(value) for name, value in _variant(own[0]).items() if value and name not in shared]
-                points = sorted(grouped(own, _point).items())
-                bars.append(
-                    {
-                        "name": ", ".join(parts) or own[0].backend,
-                        "x": [str(point) for point, _ in points],
-                        "y": [statistics.median(row.time_us or 0 for row in each) for _, each in points],
-                    }
-                )
-            shape = common([row.shape or {} for row in rows])
-            title = describe(common([sweep_of(row) | {"shape": shape} for row in rows]))
-            views.append(_view(rows, bars=bars) | {"title": title})
-        return views
-
-
-def _view(rows: Rows, **figures: Any) -> View:
-    sweep = common([sweep_of(row) for row in rows])
-    sizes = {row.size_bytes for row in rows}
-    title = describe(sweep) + (f", {format_size(sizes.pop())}" if len(sizes) == 1 else "")
-    return {"title": title, "op": rows[0].op, "group": rows[0].group, **figures}
-
-
-def _sweeps(rows: Rows, *across: str) -> list[Rows]:
-    return list(grouped(rows, lambda row: key_of(sweep_of(row), without=across)).values())
-
-
-def _at_largest_size(rows: Rows) -> Rows:
+def at_largest_size(rows: Rows) -> Rows:
     """The largest that most groups reached."""
     by_size = grouped(rows, lambda row: row.size_bytes)
     most = max(map(len, by_size.values()))
     return by_size[max(size for size, own in by_size.items() if 2 * len(own) > most)]
 
 
-def _alike_together(rates: dict[tuple[str, ...], float], failed: list[tuple[str, ...]]) -> list[str]:
-    """Each host is followed by its fastest partner, so that a split fabric shows as blocks."""
-    left = sorted({host for pair in (*rates, *failed) for host in pair})
-    order = [left.pop(0)]
-    # Coarse, so that hosts which differ only by noise stay in the order of their names.
-    grain = max(rates.values()) / 4
-    while left:
-        order.append(max(left, key=lambda host: round(rates.get(tuple(sorted((order[-1], host))), 0) / grain)))
-        left.remove(order[-1])
-    return order
+def size_views(rows: Rows, expectations: Expectations) -> Iterator[View]:
+    for curve in by_curve(plain(rows)):
+        sizes = grouped(curve, lambda row: row.size_bytes)
+        groups = len({row.group_index for row in curve})
+        table = table_of([size_line(sizes[size], groups, expectations.of) for size in sorted(sizes)])
+        medians = list(filter(None, map(median_row, sizes.values())))
+        view = View(title(curve, groups), table, op=curve[0].op, group=curve[0].group)
+        if largest := median_row(sizes[max(sizes)]) or median_row(curve):
+            notes = summary_of(medians) * (len(sizes) > 1), is_it_normal(largest, expectations.of)
+            view.notes = list(filter(None, notes))
+            half = landmarks(medians)["half_peak_size_bytes"]
+            rules = [Rule("x", format_size(half), "knee: half of peak at")] if half else []
+            if ceiling := expectations.ceiling_gb_per_s(largest):
+                rules.append(Rule("y", rate_cell(ceiling), "ceiling"))
+            rate, name = ("busbw", "Bus bandwidth") if "busbw" in table else ("algbw", "Algorithm bandwidth")
+            view.charts = [
+                Chart("lines", heading, "size", _median_and_slowest(table, column), log, rules=own)
+                for heading, column, log, own in ((name, rate, "x", rules), ("Time", "time", "xy", []))
+                if column in table
+            ]
+        yield view
 
 
-def _rate(row: Measurement) -> float | None:
-    return row.busbw_gb_per_s or row.algbw_gb_per_s
+def _median_and_slowest(table: dict[str, list[str]], column: str) -> dict[str, str]:
+    slowest = f"slowest {column}"
+    return {"median group": column, "slowest group": slowest} if slowest in table else {column: column}
 
 
-def _rate_name(rows: Rows) -> str:
-    return "bus bandwidth, GB/s" if any(row.busbw_gb_per_s for row in rows) else "algorithm bandwidth, GB/s"
+def stage_views(run: Run, in_bits: bool) -> Iterator[View]:
+    if lines := stage_lines(run, in_bits):
+        named = [line | {"slowest group": _named(rows[0], run) if rows else "-"} for line, rows in lines]
+        yield View("Stages", table_of(named), tones=["fault" if line["not ok"] else "" for line in named])
 
 
-def _job(row: Measurement) -> tuple[str, ...]:
-    return row.source, row.op, row.group
+def _named(row: Measurement, run: Run) -> str:
+    on_rail = is_on_rail(row) and row.ranks[0] < len(run.info.seats)
+    return some(row.hosts) + (f", rail {run.info.seats[row.ranks[0]].local_rank}" if on_rail else "")
 
 
-def _point(row: Measurement) -> int:
-    return int((row.shape or {})[workload_of(row).swept_over or ""] or 0)
+def growth_views(run: Run, expectations: Expectations, in_bits: bool) -> Iterator[View]:
+    def line(slowest: Measurement, nodes: int, median: str, lowest: str) -> dict[str, str]:
+        ceiling = expectations.ceiling_gb_per_s(slowest)
+        return {
+            "nodes": str(nodes),
+            "size": format_size(slowest.size_bytes),
+            "median": median,
+            "slowest": lowest,
+            "ceiling": (format_rate(ceiling, in_bits) if slowest.stage else rate_cell(ceiling)) if ceiling else "-",
+            "slowest group": _named(slowest, run),
+        }
+
+    found: list[tuple[str, Measurement, dict[str, str]]] = []
+    for cells, rows in stage_lines(run, in_bits):
+        # The other stages are retests, or load the fabric in another way. A small message's line holds times.
+        if rows and stage_of(rows[0]) in (Stage.PAIRS, Stage.BLOCKS) and cells["op"] == rows[0].op:
+            nodes = min(len(row.hosts) for row in rows)
+            found.append((f"{rows[0].op} on rails", rows[0], line(rows[0], nodes, cells["median"], cells["slowest"])))
+    rated = [row for row in plain(run.measurements) if row.status == "ok" and row.busbw_gb_per_s and row.hosts]
+    for rows in grouped(rated, lambda row: key_of(sweep_of(row), ("nodes", "ranks", *CIRCUMSTANCES))).values():
+        if len(by_nodes := grouped(rows, lambda row: len(row.hosts))) > 1:
+            heading = describe(common([sweep_of(row) for row in rows]))
+            for nodes, own in by_nodes.items():
+                slowest = min(own := at_largest_size(own), key=lambda row: row.busbw_gb_per_s or 0)
+                rates = (rate_cell(row.busbw_gb_per_s) for row in (median_row(own) or slowest, slowest))
+                found.append((heading, slowest, line(slowest, nodes, *rates)))
+    for heading, points in grouped(found, lambda each: each[0]).items():
+        if len(points) > 1:
+            table = table_of(sorted((cells for _, _, cells in points), key=lambda cells: int(cells["nodes"])))
+            lines = {"median group": "median", "slowest group": "slowest"} | {n: n for n in table.keys() & {"ceiling"}}
+            chart = Chart("lines", "Bus bandwidth", "nodes", lines, "x")
+            yield View(heading, table, [chart], op=points[0][1].op, group=points[0][1].group)
 
 
-def _problem(row: Measurement) -> str:
-    varying = workload_of(row).swept_over, *workload_of(row).backend_options
-    shape = {name: value for name, value in (row.shape or {}).items() if name not in varying}
-    return key_of(sweep_of(row) | {"shape": shape}, without=(*_OF_A_BACKEND, *CIRCUMSTANCES))
+def setting_views(rows: Rows) -> Iterator[View]:
+    for heading, varied, lines in tables_of(rows, time_cell):
+        op = None if workload_of(varied[0]).swept_over else varied[0].op
+        yield View(heading, table_of(lines), notes=[caption(varied, "Time")], op=op, group=varied[0].group)
 
 
-def _variant(row: Measurement) -> dict[str, Any]:
-    options = row.options(workload_of(row).backend_options)
-    named = {name: getattr(row, name) for name in _OF_A_BACKEND if name != "setting"}
-    return named | {name: f"{name}={value}" for name, value in options.items()}
+def sm_views(rows: Rows) -> Iterator[View]:
+    for contest in sorted(compare_values(rows), key=lambda contest: -contest["size_bytes"]):
+        values = sorted((each for each in contest["values"] if each["sms"]), key=lambda each: each["sms"])
+        if len({each["sms"] for each in values}) > 1:
+            lines = [
+                {"SMs": str(each["sms"]), "time": time_cell(each["time_us"]), contest["setting"]: each["value"]}
+                for each in values
+            ]
+            knee = [Rule("x", str(contest["knee_sms"]), "knee at")] if contest["knee_sms"] else []
+            sweep = {name: contest[name] for name in ("op", "group", "backend", "dtype", "shape", "mode")}
+            yield View(
+                f"{describe(sweep)}, {format_size(contest['size_bytes'])}",
+                table_of(lines),
+                [Chart("lines", "Time", "SMs", {"time": "time"}, rules=knee)],
+                op=contest["op"],
+                group=contest["group"],
+            )
+
+
+def moe_views(rows: Rows) -> Iterator[View]:
+    for workload, own in grouped(rows, workload_of).items():
+        if not (swept := workload.swept_over):
+            continue
+        for heading, lines in workload.tables(own):
+            table = table_of(lines)
+            step = "form" if "form" in table else "step"
+            kind, x, by = ("lines", swept, "backend") if len(set(table[swept])) > 1 else ("bars", "backend", None)
+            charts = [
+                Chart(kind, f"Time of {name}", x, {"time": "time"}, "xy" * bool(by), by, {step: name})  # type: ignore[arg-type]
+                for name in dict.fromkeys(table[step] if "time" in table else ())
+            ]
+            yield View(heading, table, charts, group=own[0].group)
