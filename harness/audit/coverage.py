@@ -95,7 +95,7 @@ class Coverage:
         yield from self._not_judged()
         by_op = grouped((row for row in run.measurements if row.status == "ok" and not row.stage), lambda row: row.op)
         if unchecked := [op for op, rows in by_op.items() if all(row.wrong_elements is None for row in rows)]:
-            yield f"the data of {some(unchecked)}: the run has no count of wrong elements, as under -c 0"
+            yield f"the data of {some(unchecked)}, of which the run records no check"
         if not self.is_audit and run.info.launcher != "import":
             yield from (text for _, text in self._unused_devices(set()))
         if not any(stage_of(row) is Stage.SOAK for row in run.measurements):

@@ -16,6 +16,7 @@ from collbench.measure.method import Method
 _ITERS, _WARMUP_ITERS = 20, 1  # nccl-tests' defaults
 _MOST_CALLS = 100_000
 _CALLS = click.IntRange(0, _MOST_CALLS)
+_USUAL_SAMPLING = Method.precision, Method.budget_seconds
 _LEAVE_OUT = "Leave it out"
 _HOST_API = f"collbench calls NCCL's own collectives. {_LEAVE_OUT}"
 
@@ -141,10 +142,6 @@ def _method(given: dict[str, Any]) -> dict[str, Any]:
     if len(modes) > 1:
         raise UsageError("-G, -z 3 and --mode each say how calls are issued, and they disagree: give one of them")
     if iters or launches or warmup is not None:
-        if (given["precision"], given["budget_seconds"]) != (Method.precision, Method.budget_seconds):
-            raise UsageError(
-                "-n, -w and -G fix the number of calls: leave out either them, or --precision and --budget"
-            )
         calls = meant["timed_calls"] = (iters or _ITERS) * (launches or 1)
         if calls > _MOST_CALLS:
             raise UsageError(f"-n times -G is {calls:,} calls, and the most is {_MOST_CALLS:,}")
@@ -161,5 +158,7 @@ def _warnings(given: dict[str, Any]) -> Iterator[str]:
             yield f"{flag} has no effect: {each.advice}"
     if given["stepbytes"] and given["factor"] > 1:
         yield "-i has no effect beside -f, as in nccl-tests"
+    if "timed_calls" in given and (given["precision"], given["budget_seconds"]) != _USUAL_SAMPLING:
+        yield "--precision and --budget have no effect, since -n, -w or -G fixes the number of calls"
     if given["warmup_iters"] == 0:
         yield "-w 0 still leaves one call before the timed ones, so the first use of a connection is not timed"

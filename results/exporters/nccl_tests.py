@@ -55,7 +55,8 @@ def _table(rows: list[Measurement], rank_infos: dict[int, RankInfo]) -> list[str
         host = failed[0].hosts[0] if failed[0].hosts else "unknown"
         return lines + [f"{host}: Test NCCL failure at {row.size_bytes} '{row.reason}'" for row in failed] + [""]
     wrong = sum(row.status == "wrong" for row in rows)
-    outcome = "N/A (data not checked)" if first.unchecked and not wrong else f"{wrong} {'FAILED' if wrong else 'OK'}"
+    was_checked = any(row.wrong_elements is not None for row in rows)
+    outcome = f"{wrong} FAILED" if wrong else "0 OK" if was_checked else "N/A (no data check is recorded)"
     rates = [row.busbw_gb_per_s for row in rows if row.busbw_gb_per_s]
     return [
         *lines,

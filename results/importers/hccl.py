@@ -37,7 +37,7 @@ def mark_wrong_rows(launch: Launch, checks: list[FailedCheck]) -> None:
             continue
         if row is own:
             insort(rows, row, key=lambda each: each.size_bytes)
-        row.wrong = True
+        row.wrong, row.wrong_elements = True, None
         row.wrong_ranks.append(rank)
 
 
@@ -57,7 +57,9 @@ def _reading(start: re.Match[str]) -> Reading | None:
     """The bandwidth is left aside: in some releases that "GB/s" is GiB/s."""
     if not (figures := _FIGURES.match(start.string, start.end())):
         return None
-    return Reading(size_bytes=int(start[1]), time_us=float(figures[1]), wrong=figures[2] == "failed")
+    reading = Reading(size_bytes=int(start[1]), time_us=float(figures[1]), wrong=figures[2] == "failed")
+    reading.wrong_elements = 0 if figures[2] == "success" else None
+    return reading
 
 
 def _by_factor(launch: Launch, last: int, size: int) -> bool:

@@ -62,7 +62,7 @@ class Interpreter:
                 self.warn(f"{launch.where}: a row of {size} is left out, since its time and bandwidth disagree")
                 continue
             tuning = nccl_log.tuning(launch.tuning_lines.get(reading.size_bytes, ""))._asdict()
-            fields = _case(op, reading) | _figures(reading, factor) | _status(reading, unplaced_wrong)
+            fields = _case(op, reading) | _figures(reading, factor) | _status(reading, unplaced_wrong, launch.ended)
             rows.append(Measurement(**tuning | common | method | fields))
         if failure := _failure(launch):
             common["hosts"] = common["hosts"] if launch.devices else launch.hosts
@@ -127,15 +127,17 @@ def _finer(computed: float | None, printed: float | None) -> float | None:
     return (computed if agree else printed) or None
 
 
-def _status(reading: Reading, unplaced_wrong: bool) -> Fields:
-    reason = None
+def _status(reading: Reading, unplaced_wrong: bool, ended: bool) -> Fields:
+    reason, count = None, reading.wrong_elements
     if reading.wrong:
         reason = f"{reading.wrong_elements:,} wrong elements" if reading.wrong_elements else "its data check failed"
         if ranks := sorted(set(reading.wrong_ranks)):
             reason += f" on rank{'s' * (len(ranks) > 1)} {some(map(str, ranks))}"
     elif unplaced_wrong:
         reason = "the log reports wrong data, and does not say at which size"
-    return {"status": "wrong" if reason else "ok", "reason": reason, "wrong_elements": reading.wrong_elements}
+    elif reading.checked and ended:
+        count = 0  # older tables give the largest error, and only their footer says that it was small enough
+    return {"status": "wrong" if reason else "ok", "reason": reason, "wrong_elements": count}
 
 
 def _failure(launch: Launch) -> str | None:

@@ -134,3 +134,14 @@ def test_landmarks_outside_the_sweep_are_null():
     }
     assert landmarks(rows[-3:])["latency_floor_us"] is None
     assert landmarks(rows[-3:])["half_peak_size_bytes"] is None
+
+
+@pytest.mark.parametrize("concurrent", [False, True])
+def test_a_fixed_count_is_dealt_into_even_windows_that_read_the_calls_time(concurrent):
+    random = np.random.default_rng(0)
+    for count, power in zip(random.integers(1, 200, 20), random.integers(20, 34, 20), strict=True):
+        step = plain_step(plain_comm(itertools.repeat(1.0)), 2 ** int(power), 5000)
+        samples, calls = sample(step, Method(timed_calls=int(count), warmup_calls=1), concurrent)
+        assert (calls - 1) * len(samples) < count <= calls * len(samples)
+        assert calls == 1 or (calls <= 25 and calls * step.size_bytes <= 2**30)
+        assert samples == pytest.approx(5000, rel=0.01)

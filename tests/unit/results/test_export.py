@@ -110,6 +110,15 @@ def test_the_nccl_tests_table_invents_no_half_and_no_good_ending(run):
     assert "Out of bounds" not in table.split("# Collective test starting")[-1]
 
 
+def test_column_8_has_a_figure_that_was_measured_in_place_and_it_reads_back_once():
+    table = exported(store("h", 0, [row(10**6, 100.0, in_place=True, wrong_elements=0)]), "nccl-tests")
+    [cells] = [line.split() for line in table.splitlines() if line[:1] == " "]
+    assert cells[7] == cells[11] == "10.00"
+    assert "# Measured in place only" in table
+    assert "# Out of bounds values : 0 OK\n# Avg bus bandwidth    : 10\n" in table
+    assert [each["in_place"] for each in document("import -", stdin=table)["measurements"]] == [True]
+
+
 def test_an_export_never_overwrites_the_run(run):
     assert "would be lost" in call(f"export {run} --out {run}/run.json", expect=2).stderr
     assert "names no format" in call(f"export {run} --out x.docx", expect=2).stderr
