@@ -9,6 +9,7 @@ from collbench.core.privacy import redact
 
 _NVIDIA_VENDOR = "0x10de"
 _DISPLAY_CLASS = "0x03"
+_AMD_VENDOR = "0x1002"
 _HUAWEI_VENDOR = "0x19e5"
 _ACCELERATOR_CLASS = "0x12"
 _LONGEST_CAUSE = 300
@@ -37,11 +38,16 @@ Libraries = dict[str, LibraryProbe]  # by module
 
 def gpu_is_present(root: Path = Path("/")) -> bool:
     """Whether or not a driver or torch can use it."""
-    return _is_present(root, "nvidia", _NVIDIA_VENDOR, _DISPLAY_CLASS)
+    return _is_present(root, "nvidia[0-9]*", _NVIDIA_VENDOR, _DISPLAY_CLASS)
+
+
+def amd_gpu_is_present(root: Path = Path("/")) -> bool:
+    """From MI300 on, an Instinct GPU is of the accelerators' class."""
+    return _is_present(root, "kfd", _AMD_VENDOR, _DISPLAY_CLASS, _ACCELERATOR_CLASS)
 
 
 def npu_is_present(root: Path = Path("/")) -> bool:
-    return _is_present(root, "davinci", _HUAWEI_VENDOR, _ACCELERATOR_CLASS)
+    return _is_present(root, "davinci[0-9]*", _HUAWEI_VENDOR, _ACCELERATOR_CLASS)
 
 
 def import_problem(name: str, advice: str) -> str | None:
@@ -63,8 +69,8 @@ def version_of(*distributions: str) -> str | None:
     return next((each.version for name in distributions for each in metadata.distributions(name=name)), None)
 
 
-def _is_present(root: Path, device_file: str, vendor: str, pci_class: str) -> bool:
-    return any(root.glob(f"dev/{device_file}[0-9]*")) or any(
+def _is_present(root: Path, device_file: str, vendor: str, *pci_class: str) -> bool:
+    return any(root.glob(f"dev/{device_file}")) or any(
         (device / "vendor").read_text().strip() == vendor and (device / "class").read_text().startswith(pci_class)
         for device in root.glob("sys/bus/pci/devices/*")
     )
@@ -73,6 +79,8 @@ def _is_present(root: Path, device_file: str, vendor: str, pci_class: str) -> bo
 def probe_gpus(library: str) -> DeviceProbe:
     import torch
 
+    if torch.version.hip:  # it would count AMD's GPUs
+        return DeviceProbe(0, f"{library} needs CUDA, and torch {torch.__version__} is for ROCm: pass --backend rccl")
     if devices := torch.cuda.device_count():
         return DeviceProbe(devices)
     if not gpu_is_present():

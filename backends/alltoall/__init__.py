@@ -10,7 +10,7 @@ from collbench.core.moe_shape import MOST_WAVES, USUAL_WAVES
 def _rules(at: Situation) -> Iterator[str]:
     if at.mode == "graph":
         yield "it waits for its counts on the host, so --mode graph cannot capture it"
-    if at.shape.sms and at.library != "nccl":
+    if at.shape.sms and at.library not in ("nccl", "rccl"):
         yield f"{at.library} has no SMs to set"
     if at.shape.waves is not None and not at.shape.intermediate:
         yield "waves belong to --layer"

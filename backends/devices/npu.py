@@ -12,16 +12,14 @@ from ClusterShell.RangeSet import RangeSet
 
 from collbench.backends.devices.base import Call, Kernel
 from collbench.backends.devices.facts import Facts
-from collbench.backends.devices.streams import StreamDevice
+from collbench.backends.devices.streams import MeasuredGate
 from collbench.backends.hccl.limits import A3, chip_family
 
 _USUAL_CACHE_BYTES = 192 * 2**20  # an A2's, for a torch_npu that does not tell
-_TRIED_CYCLES = [4**power for power in range(6, 16)]
-_MEASURABLE_DELAY_US = 2_000
 _NPU_SMI_SECONDS = 20
 
 
-class Npu(StreamDevice):
+class Npu(MeasuredGate):
     runtime = torch_npu.npu
 
     def __init__(self, index: int) -> None:
@@ -41,14 +39,6 @@ class Npu(StreamDevice):
         read_version = getattr(self.runtime.utils, "get_cann_version", lambda module: None)
         self.facts.versions = {part.lower(): read_version(part) or None for part in ("CANN", "HCCL", "DRIVER")}
 
-    def activate(self) -> None:
-        super().activate()
-        self._cycles_per_second = self._delay_rate()
-        self.has_gate = self._cycles_per_second > 0
-
-    def delay(self, seconds: float) -> None:
-        self.runtime._sleep(max(1, int(seconds * self._cycles_per_second)))
-
     def capture(self, calls: Sequence[Call]) -> Call:
         return self._replay_of(self.runtime.NPUGraph(), calls)
 
@@ -57,21 +47,6 @@ class Npu(StreamDevice):
 
     def count_sms(self, call: Call, blocks_host: bool) -> None:
         """torch_npu tells how many cores a call may use, but not how many it did."""
-
-    def _delay_rate(self) -> float:
-        """Measured, since the length of a cycle is not documented. 0 where torch_npu or CANN has no delay."""
-        try:
-            for cycles in _TRIED_CYCLES:
-                if (shortest_us := min(self._delay_us(cycles) for _ in range(3))) > _MEASURABLE_DELAY_US:
-                    return float(cycles / shortest_us * 1e6)
-        except (AttributeError, RuntimeError):
-            pass
-        return 0
-
-    def _delay_us(self, cycles: int) -> float:
-        start, end = self.record_between([lambda: self.runtime._sleep(cycles)])
-        self.synchronize()
-        return self.elapsed_us(start, end)
 
 
 def _npu_smi(*arguments: str) -> str:

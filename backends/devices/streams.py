@@ -7,6 +7,8 @@ from collbench.backends.devices.base import Accelerator, Call, Event
 
 # A library allocates as it connects, after the buffers are in place.
 _LIBRARY_RESERVE_BYTES = 4 * 2**30
+_TRIED_CYCLES = [4**power for power in range(6, 16)]
+_MEASURABLE_DELAY_US = 2_000
 
 
 class StreamDevice(Accelerator):
@@ -52,3 +54,30 @@ class StreamDevice(Accelerator):
         graph.capture_end()
         replay: Call = graph.replay
         return replay
+
+
+class MeasuredGate(StreamDevice):
+    """A device whose delay counts cycles of a length that is not documented."""
+
+    def activate(self) -> None:
+        super().activate()
+        self._cycles_per_second = self._delay_rate()
+        self.has_gate = self._cycles_per_second > 0
+
+    def delay(self, seconds: float) -> None:
+        self.runtime._sleep(max(1, int(seconds * self._cycles_per_second)))
+
+    def _delay_rate(self) -> float:
+        """In cycles a second, or 0 where the runtime has no delay."""
+        try:
+            for cycles in _TRIED_CYCLES:
+                if (shortest_us := min(self._delay_us(cycles) for _ in range(3))) > _MEASURABLE_DELAY_US:
+                    return float(cycles / shortest_us * 1e6)
+        except (AttributeError, RuntimeError):
+            pass
+        return 0
+
+    def _delay_us(self, cycles: int) -> float:
+        start, end = self.record_between([lambda: self.runtime._sleep(cycles)])
+        self.synchronize()
+        return self.elapsed_us(start, end)

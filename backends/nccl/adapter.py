@@ -24,10 +24,10 @@ from collbench.core.ops import OPS
 from collbench.core.records import Measurement
 
 
-def loaded_version() -> Version | None:
+def loaded_version(file: str = "libnccl.so.2") -> Version | None:
     """torch.cuda.nccl.version() tells only what torch was compiled with."""
     try:
-        library = ctypes.CDLL("libnccl.so.2", mode=os.RTLD_NOLOAD)
+        library = ctypes.CDLL(file, mode=os.RTLD_NOLOAD)
     except OSError:  # linked statically
         return None
     code = ctypes.c_int()
@@ -36,7 +36,8 @@ def loaded_version() -> Version | None:
 
 
 class Nccl(Library):
-    unsupported_words = (
+    name = "nccl"
+    unsupported_words: tuple[str, ...] = (
         "algorithm/protocol available",
         "FP8 reduction support",
         "Unrecognized element",
@@ -53,19 +54,23 @@ class Nccl(Library):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
+        self._open_device()
+        self._log = Log(setup.scratch / LOG_FILE, keep=setup.debug)
+
+    def _open_device(self) -> None:
+        setup = self.setup
         self._version = version = loaded_version()
         os.environ.update(mps_settings(setup))
         self.device = gpu = Cuda(setup.device_index)
         os.environ.update(settings(setup, version, gpu.sms))
         if os.environ["NCCL_GRAPH_MIXING_SUPPORT"] == "0" and needs_mixing_for_graphs(version):
             gpu.reads_graphs = False
-        self._log = Log(setup.scratch / LOG_FILE, keep=setup.debug)
 
     def settings_in_force(self, environment: Mapping[str, str]) -> dict[str, str]:
-        return with_conf_files(environment, self._version)
+        return with_conf_files(environment, self._version, library=self.name)
 
     def versions(self) -> dict[str, str | None]:
-        return {**super().versions(), "nccl": self._version and ".".join(map(str, self._version))}
+        return {**super().versions(), self.name: self._version and ".".join(map(str, self._version))}
 
     def join(self, membership: Membership) -> Comm:
         if self.setup.debug:

@@ -18,7 +18,8 @@ def warnings_for(row: Measurement, info: RunInfo) -> Iterator[str]:
             "the ports' state, and that libibverbs and /dev/infiniband are in the container; --debug keeps NCCL's log"
         )
     elif row.gpudirect_rdma is False and with_rdma:
-        yield "NCCL ran without GPUDirect RDMA: check nvidia-peermem or DMA-BUF, and NCCL_NET_GDR_LEVEL"
+        module = "amdgpu's peer memory support" if info.backend == "rccl" else "nvidia-peermem"
+        yield f"NCCL ran without GPUDirect RDMA: check {module} or DMA-BUF, and NCCL_NET_GDR_LEVEL"
     rank_infos = (info.seats[rank] for rank in row.ranks)
     isolated = Counter(
         rank_info.host for rank_info in rank_infos if rank_info.nvlink and rank_info.visible_devices == 1

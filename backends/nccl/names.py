@@ -10,7 +10,7 @@ _CHUNK_BYTES = 2**24
 def loaded_library() -> Path | None:
     """torch has loaded it, or has it linked in."""
     maps = Path("/proc/self/maps").read_text(errors="replace")
-    found = re.search(r"/.*/libnccl\.so[.\d]*$", maps, re.M) or re.search(r"/.*/libtorch_cuda\.so$", maps, re.M)
+    found = re.search(r"/.*/lib[nr]ccl\.so[.\d]*$", maps, re.M) or re.search(r"/.*/libtorch_cuda\.so$", maps, re.M)
     return Path(found[0]) if found else None
 
 

@@ -6,6 +6,7 @@ from typing import Any, TypedDict
 
 import pynvml
 
+from collbench.backends.devices.amdgpu import amd_addresses
 from collbench.backends.devices.nvml import Fabric, fabric_info, query
 from collbench.hosts.pci import pci_device
 from collbench.hosts.pcie_links import Link, pcie_links
@@ -63,6 +64,8 @@ class GpuReading(TypedDict):
 def read_gpus(system: System, only_if_isolated: bool = False) -> GpuReading:
     addresses = sorted({each.name for folder in _KERNEL_LISTS for each in system.path(folder).glob("*:*")})
     reading = GpuReading(addresses=addresses, count=0, version=None, gpus=[], errors=[])
+    if not addresses and amd_addresses(system.root):
+        return reading
     try:
         pynvml.nvmlInit()
         reading["count"] = pynvml.nvmlDeviceGetCount()

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from collbench.core.findings import CheckStatus
+from collbench.hosts.amd_gpus import AmdSmi, find_amd_gpus
 from collbench.hosts.gpus import Driver, Gpu
 from collbench.hosts.nccl_settings import settings_in_force
 from collbench.hosts.npus import find_npus
@@ -47,7 +48,8 @@ class Host:
     driver: Driver
 
     def __post_init__(self) -> None:
-        self.gpus = self.driver.places(self.system)
+        self.amd_gpus = find_amd_gpus(self.system)
+        self.gpus = [*self.driver.places(self.system), *self.amd_gpus]
         self.npus = find_npus(self.system)
         self.ports = rdma_ports(self.system)
         self.settings = settings_in_force(self.system)
@@ -55,6 +57,10 @@ class Host:
             self.system, self.gpus, self.ports, allowed_ports(self.ports, self.settings)
         )
         self.rails = [port for port in self.ports if any(port in rails for rails in self.rails_of.values())]
+
+    @cached_property
+    def amdsmi(self) -> AmdSmi:
+        return AmdSmi()
 
     @cached_property
     def busy_ports(self) -> list[Port]:

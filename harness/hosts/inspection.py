@@ -10,6 +10,7 @@ from collbench.core.naming import some
 from collbench.hosts.checks import (
     acs,
     affinity,
+    amd,
     ecc,
     ecn,
     gpu_driver,
@@ -43,7 +44,7 @@ class Check(NamedTuple):
     name: str
     run: Callable[[Host], Notes] | None  # on the host itself
     kind: Kind  # of the finding that it leads to
-    absent: str  # why it had nothing to say
+    absent: str | None  # why it had nothing to say; None leaves it out
     run_on_gpus: Callable[[Driver], Notes] | None = None  # wherever its processes' readings meet
 
 
@@ -52,12 +53,14 @@ _NO_PORT, _NO_ROCE, _NO_RAIL = "no active RDMA port", "no active RoCE port", "no
 _UNSEEN = "no process of this job can see it"
 
 CHECKS = (
-    Check("GPU driver", None, "node", _NO_GPU, gpu_driver.check_gpus),
-    Check("ECC", None, "node", _NO_GPU, ecc.check_gpus),
-    Check("throttling", None, "node", _NO_GPU, throttling.check_gpus),
+    Check("GPU driver", amd.check_driver, "node", _NO_GPU, gpu_driver.check_gpus),
+    Check("ECC", amd.check_ecc, "node", _NO_GPU, ecc.check_gpus),
+    Check("throttling", amd.check_throttling, "node", _NO_GPU, throttling.check_gpus),
     Check("NVLink", None, "node", _NO_GPU, nvlink.check_gpus),
     Check("NVLink fabric", None, "node", "no GPU reports a fabric", nvlink_fabric.check_gpus),
     Check("IMEX", imex.check, "node", "no GPU is in a multi-node NVLink domain"),
+    Check("XGMI", amd.check_xgmi, "node", None),
+    Check("kernel for RCCL", amd.check_kernel, "node", None),
     Check("PCIe", pcie.check, "node", "no GPU and no active RDMA port", pcie.check_gpus),
     Check("ACS", acs.check, "node", "no GPU is behind a PCIe switch"),
     Check("NIC affinity", affinity.check, "node", _NO_RAIL),
@@ -84,6 +87,7 @@ class OwnChecks(NamedTuple):
     notes: dict[str, list[tuple[CheckStatus, str, str | None]]]
     facts: dict[str, list[Fact]]
     nics: list[NicReport]
+    amd_uuids: dict[str, str]
 
 
 class HostReading(NamedTuple):
@@ -107,7 +111,7 @@ def read_host(root: Path = Path("/"), first: bool = True) -> HostReading:
     said = {check.name: list(check.run(host)) for check in CHECKS if check.run}
     notes = {name: [_plain(note) for note in each if isinstance(note, Note)] for name, each in said.items()}
     facts = {name: [fact for fact in each if isinstance(fact, Fact)] for name, each in said.items()}
-    return HostReading(gpus, OwnChecks(notes, facts, _nics(host)))
+    return HostReading(gpus, OwnChecks(notes, facts, _nics(host), {gpu.address: gpu.uuid for gpu in host.amd_gpus}))
 
 
 def host_report(readings: Sequence[HostReading]) -> HostReport:
@@ -118,12 +122,16 @@ def host_report(readings: Sequence[HostReading]) -> HostReport:
     for check in CHECKS:
         said = list(_said(check, first, driver))
         known = [fact for fact in said if isinstance(fact, Fact) and fact.text is not None]
-        notes = [note for note in said if isinstance(note, Note)] or [Note("not checked", check.absent)]
+        notes = [note for note in said if isinstance(note, Note)]
+        if not notes:
+            if not check.absent:
+                continue
+            notes = [Note("not checked", check.absent)]
         explains = [fact.name for fact in known if fact.judged]
         status, detail = _summary(notes)
         checks.append(HostCheck(name=check.name, status=status, detail=detail, kind=check.kind, explains=explains))
         facts |= {fact.name: str(fact.text) for fact in known}
-    uuids = {gpu.address: gpu.uuid for gpu in driver.gpus}
+    uuids = {gpu.address: gpu.uuid for gpu in driver.gpus} | first.amd_uuids
     nics = [nic.copy() for nic in first.nics]
     for nic in nics:
         nic["gpu_uuids"] = [uuids[each] for each in nic["gpu_uuids"] if each in uuids]
@@ -131,7 +139,7 @@ def host_report(readings: Sequence[HostReading]) -> HostReport:
 
 
 def _plain(note: Note) -> tuple[CheckStatus, str, str | None]:
-    subject = note.subject.address if isinstance(note.subject, Gpu) else note.subject
+    subject = note.subject.address if type(note.subject) is Gpu else note.subject  # AMD's have their numbers
     return note.status, note.text, None if subject is None else str(subject)
 
 

@@ -4,11 +4,12 @@ import os
 
 from collbench.backends.nccl.conf import with_conf_files
 from collbench.core.privacy import storable
+from collbench.hosts.amd_gpus import find_amd_gpus
 from collbench.hosts.system import System
 
 
 def settings_in_force(system: System) -> dict[str, str]:
-    return storable(with_conf_files(os.environ, root=system.root))
+    return storable(with_conf_files(os.environ, root=system.root, library="rccl" if find_amd_gpus(system) else "nccl"))
 
 
 def hca_allows(setting: str, device: str, port: int | None) -> bool:

@@ -9,10 +9,12 @@ from xml.etree import ElementTree
 
 from collbench.core.grouping import grouped
 from collbench.core.records import RankInfo
+from collbench.hosts.amd_gpus import find_amd_gpus
 from collbench.hosts.gpu_readings import read_gpus
 from collbench.hosts.gpus import merge_readings
 from collbench.hosts.nccl_settings import settings_in_force
 from collbench.hosts.pci import PciDevice
+from collbench.hosts.pcie_links import pcie_links
 from collbench.hosts.ports import Port, rdma_ports
 from collbench.hosts.rails import UNDER_ONE_SWITCH, allowed_ports, closest_rails, nearness
 from collbench.hosts.system import System, read
@@ -42,12 +44,19 @@ def near_nics(root: Path = Path("/")) -> dict[str, GpuNics]:
     switches = _declared_switches(system, settings)
     found = {}
     driver = merge_readings([read_gpus(system)])
-    states = {gpu.address: gpu for gpu in driver.gpus}
-    places = [gpu for gpu in driver.places(system) if gpu.address in states]
+    uuids = {gpu.address: gpu.uuid for gpu in driver.gpus}
+    lane_gbit: dict[str, float | None] = {
+        gpu.address: gpu.max_pcie_generation and 2**gpu.max_pcie_generation for gpu in driver.gpus
+    }
+    places = [gpu for gpu in driver.places(system) if gpu.address in uuids]
+    for amd in find_amd_gpus(system):
+        uuids[amd.address] = amd.uuid
+        lane_gbit[amd.address] = next((link["max_speed"] for link in pcie_links(system, amd.pci)), None)
+        places.append(amd)
     for gpu, rails in closest_rails(system, places, ports, ports).items():
         address = _address(gpu.pci)
         declared = [port for port in rails if _address(port.pci) in switches.get(address, ())]
-        generation = states[gpu.address].max_pcie_generation
+        lane = lane_gbit[gpu.address]
         nics = [
             NearNic(
                 name=str(port.device),
@@ -60,9 +69,7 @@ def near_nics(root: Path = Path("/")) -> dict[str, GpuNics]:
             )
             for port in declared or rails
         ]
-        found[states[gpu.address].uuid] = GpuNics(
-            address=address, pcie_gbit=generation and 16 * 2**generation, nics=nics
-        )
+        found[uuids[gpu.address]] = GpuNics(address=address, pcie_gbit=lane and 16 * lane, nics=nics)
     return found
 
 

@@ -15,4 +15,5 @@ def check(host: Host) -> Notes:
         elif own.numa_node == nic.numa_node:
             yield Note("ok", "shares a NUMA node with a NIC", gpu)
         else:
-            yield Note("warning", "no working NIC on its NUMA node. See nvidia-smi topo -m", gpu)
+            tool = "lstopo" if host.amd_gpus else "nvidia-smi topo -m"
+            yield Note("warning", f"no working NIC on its NUMA node. See {tool}", gpu)

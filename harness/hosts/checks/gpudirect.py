@@ -9,6 +9,9 @@ _PEER_MEMORY = ("sys/module/nvidia_peermem/version", "sys/kernel/mm/memory_peers
 def check(host: Host) -> Notes:
     if not host.rails:
         return
+    if host.amd_gpus:
+        yield Note("not checked", "only a run shows whether RCCL uses it")
+        return
     loaded = any(any(host.system.root.glob(pattern)) for pattern in _PEER_MEMORY)
     driver = read(host.system.path("proc/driver/nvidia/version"))
     yield Fact("peer memory module", "loaded" if loaded else "not loaded", judged=True)

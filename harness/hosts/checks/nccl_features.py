@@ -14,7 +14,7 @@ _KINDS = {"NONE": _NONE, "PROXY": "through a CPU proxy"}
 
 
 def check(host: Host) -> Notes:
-    if not host.gpus:
+    if not host.gpus or host.amd_gpus:
         return
     try:
         version = metadata.version("nccl4py")

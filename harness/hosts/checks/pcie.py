@@ -29,6 +29,9 @@ def check(host: Host) -> Notes:
         links = pcie_links(host.system, port.pci)
         if_narrow: CheckStatus = "fault" if port in host.rails else "warning"
         cards.append(_Card(port, port.pci and port.pci.model, links, *_own_width(links), if_narrow))
+    for gpu in host.amd_gpus:
+        links = pcie_links(host.system, gpu.pci)
+        cards.append(_Card(gpu, gpu.pci and gpu.pci.model, links, *_own_width(links), "fault", may_be_slow=True))
     return _judge(cards)
 
 
