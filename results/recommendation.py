@@ -119,9 +119,9 @@ def _function(contest: Contest) -> str | None:
 def _environment(chosen: _Candidate, run: Run) -> Setting:
     variables = {name: value for name, value in chosen.setting.items() if name.isupper()}
     # DeepEP takes its SMs as an argument.
-    if "sms" in chosen.setting and {row.backend for row in run.measurements} <= {"nccl", "alltoall"}:
+    if "sms" in chosen.setting and {row.backend for row in run.measurements} <= {"nccl", "rccl", "alltoall"}:
         variables = exactly_ctas(chosen.setting["sms"]) | variables
-    version = next((host.versions.get("nccl") for host in run.info.hosts.values()), None)
+    version = next((host.versions.get("nccl") or host.versions.get("rccl") for host in run.info.hosts.values()), None)
     if not version or can_scope(tuple(int(part) for part in version.split(".") if part.isdecimal())):
         # As it was measured. A bare NCCL_ALGO=Tree would break every broadcast.
         for name in variables.keys() & SCOPED_SETTINGS:

@@ -50,5 +50,9 @@ def pytest_runtest_makereport(item, call):
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if name.startswith(("SLURM", "PMI", "OMPI_COMM", "MASTER_")) or name in ("RANK", "WORLD_SIZE", "LOCAL_RANK"):
+        if name.startswith(("SLURM", "PMI", "OMPI_COMM", "MASTER_", "PET_", "JOB_COMPLETION")) or name in (
+            "RANK",
+            "WORLD_SIZE",
+            "LOCAL_RANK",
+        ):
             monkeypatch.delenv(name)

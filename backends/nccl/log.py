@@ -16,7 +16,7 @@ _NICS = re.compile(r"NET/(\w+) : Using (.*)")
 _NIC = re.compile(r"\[(\d+)\]([^:\s]+):")
 # Under the name that connections bear, which is a plugin's own, and for fused NICs too.
 _HCA = re.compile(r"NET/(.+?) : GPU Direct RDMA \w+ for HCA (\d+) '(.*)'")
-_WARNING = re.compile(r"NCCL WARN (.*)")
+_WARNING = re.compile(r"(?:NCCL WARN|\[FATAL ERROR\]:) (.*)")  # the latter is RCCL's
 _NAMES_PEER = re.compile(r"\bpeer\b|remote GID", re.IGNORECASE)
 # The thread that moves a communicator's data logs its name only as it gives up.
 _FATAL = re.compile(r"-> \d+ \[[\w ]*Progress Thread\]")

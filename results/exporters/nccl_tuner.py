@@ -36,7 +36,9 @@ class _Calls(NamedTuple):
 
 
 def render(run: Run) -> bytes:
-    rows = [row for row in run.measurements if row.backend == "nccl" and row.op in FUNCTIONS and row.size_bytes]
+    rows = [
+        row for row in run.measurements if row.backend in ("nccl", "rccl") and row.op in FUNCTIONS and row.size_bytes
+    ]
     rows = [row for row in rows if (row.setting or {}).keys() & SCOPED_SETTINGS]
     if all(without_unset(row.setting) for row in rows):  # older releases did not measure unset
         raise UsageError(

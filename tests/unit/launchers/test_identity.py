@@ -4,11 +4,13 @@ import sys
 from dataclasses import replace
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from collbench.backends.devices.cpu import available_memory_bytes
 from collbench.backends.discovery import gpu_is_present, npu_is_present
 from collbench.core.errors import UsageError
-from collbench.launchers.identity import identify
+from collbench.launchers.identity import identify, node_name
 from collbench.launchers.rendezvous import stays_on_loopback
 from support.pyxis import in_pytorch_image
 
@@ -82,9 +84,40 @@ def test_tasks_that_a_wrapper_renumbers_stay_one_launch():
     assert replace(moved, rank=5) == kept
 
 
+POD = {"JOB_COMPLETION_INDEX": "1", "PET_NNODES": "3", "PET_MASTER_ADDR": "job-0.job", "NODE_NAME": "gpu-b"}
+
+
+def test_a_pod_stands_for_a_rank_on_each_gpu():
+    pod = identify(POD | {"PET_RDZV_CONF": "read_timeout=5,timeout=900"}, None)
+    assert (pod.host, pod.master_host, pod.master_port, pod.join_seconds) == ("gpu-b", "job-0.job", 29500, 900)
+    assert [(each.rank, each.world, each.local_rank) for each in pod.split(2)] == [(2, 6, 0), (3, 6, 1)]
+    assert len(pod.split(0)) == 1
+    assert len(identify(POD | {"PET_NPROC_PER_NODE": "4"}, None).split(8)) == 4
+    assert identify(POD | {"PET_NNODES": "1"}, None) is None
+
+
+def test_torchrun_in_a_pod_is_torchrun_on_that_node():
+    found = identify(POD | PLAIN | {"TORCHELASTIC_RUN_ID": "x", "PET_NNODES": "1:4"}, None)
+    assert (found.launcher, found.host, found.split(8)) == ("torchrun", "gpu-b", [found])
+    assert node_name({"NODE_NAME": "a Jenkins agent"}) == os.uname().nodename
+
+
+@given(st.integers(2, 9), st.integers(1, 9))
+def test_processes_that_start_several_ranks_fill_the_world_once(world, count):
+    launched = [PLAIN | {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": str(world)} for rank in range(world)]
+    ranks = [each for process in launched for each in identify(process, None, count).split(0)]
+    assert [each.rank for each in ranks] == [each.local_rank for each in ranks] == list(range(world * count))
+    assert {each.world for each in ranks} == {world * count}
+
+
 @pytest.mark.parametrize(
     ("environment", "ranks", "message"),
     [
+        ({"JOB_COMPLETION_INDEX": "0"}, None, "nothing tells how many pods"),
+        (POD | {"PET_MASTER_ADDR": ""}, None, "PET_MASTER_ADDR is not set"),
+        (POD | {"JOB_COMPLETION_INDEX": "3"}, None, "rank 3 in a world of 3"),
+        (POD | {"PET_NPROC_PER_NODE": "0"}, None, "auto, or at least 1"),
+        (POD | {"PET_NPROC_PER_NODE": "999"}, None, "at most 256"),
         (STEP | {"RANK": "0", "WORLD_SIZE": "1"}, None, "Separate worlds"),
         ({"RANK": "0", "WORLD_SIZE": "1"}, None, "world of 1"),
         (PLAIN, 2, "the launcher started 4"),
