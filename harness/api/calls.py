@@ -73,9 +73,10 @@ def _call[Result](
                 raise
             job = replace(job, refusal=str(error))
     outcome = launch_isolated(job, environment)
+    if outcome.code == UsageError.exit_code:
+        raise UsageError(outcome.error)
     if outcome.document is None:
-        kind_of_error = UsageError if outcome.code == UsageError.exit_code else CollbenchError
-        raise kind_of_error(outcome.error or "the run was interrupted")
+        raise CollbenchError(f"the run ended early: {outcome.error or 'it was interrupted'}")
     return msgspec.convert(json.loads(zlib.decompress(outcome.document)), kind, dec_hook=lambda _, text: Path(text))
 
 

@@ -54,7 +54,7 @@ def parsed(command: click.Command, keywords: Mapping[str, Any], *arguments: str)
 
 def _suggestion(command: click.Command, keyword: str) -> str:
     """It knows a stored setting's name too, such as `ops` or `timeout_seconds`."""
-    options = {name.replace("-", "_"): option for name, option in options_by_name(command).items()}
+    options = {name.replace("-", "_"): each for name, each in options_by_name(command).items() if not each.hidden}
     spellings = {str(option.name): name for name, option in options.items()} | {name: name for name in options}
     near = dict.fromkeys(spellings[each] for each in difflib.get_close_matches(keyword, spellings, 2))
     return f"; did you mean {' or '.join(near)}?" if near else f"; `collbench {command.name} --help` lists them"

@@ -8,6 +8,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -57,22 +58,19 @@ def _run_child(folder: Path, environment: Mapping[str, str]) -> int:
             close_fds=False,  # under MPICH, the rank's line to its launcher is an inherited descriptor
         )
         try:
-            while not _ends(child, _RELAY_SECONDS):
+            while child.poll() is None:
+                time.sleep(_RELAY_SECONDS)
                 _relay(source)
         finally:
             try:
                 child.terminate()  # if the caller was interrupted: the run ends, and keeps what it has measured
-                _ends(child, _ENDING_SECONDS)
+                with suppress(subprocess.TimeoutExpired):
+                    child.wait(_ENDING_SECONDS)
             finally:
                 child.kill()
+                child.wait()
             _relay(source)
-    return child.wait()
-
-
-def _ends(child: subprocess.Popen[bytes], seconds: float) -> bool:
-    with suppress(subprocess.TimeoutExpired):
-        child.wait(seconds)
-    return child.returncode is not None
+    return child.returncode
 
 
 def _relay(source: IO[str]) -> None:

@@ -76,6 +76,8 @@ def _launch_rank(job: Job, identity: Identity, loop: asyncio.AbstractEventLoop) 
     asked = BACKENDS.get(options.backend)
     if asked and not asked.restartable and (identity.ranks_per_process != 1 or identity.launcher == "kubernetes"):
         raise UsageError(f"--backend {asked.name} needs mpirun or srun to start each rank as a process of its own")
+    if asked and not asked.restartable and job.embedded:
+        raise UsageError(f"MPI starts once in a rank, and this job may need it: measure {asked.name} with the command")
     if identity.ranks_per_process:
         job.benchmark.validate(identity.world * identity.ranks_per_process, asked)
     probe = probe_rank(options, job.benchmark, identity)

@@ -32,7 +32,8 @@ async def cell():
     assert (state(), out.getvalue(), "torch" in sys.modules) == (before, "", False)
     assert "[2/2] world all_reduce 1 MiB" in err.getvalue()
     assert verdict == collbench.judge(result)
-    assert list(collbench.load(result).time_us) == [row.time_us for row in result.measurements]
+    for name in (result, "latest"):
+        assert list(collbench.load(name).time_us) == [row.time_us for row in result.measurements]
     print(json.dumps([asdict(result), asdict(verdict)], default=str))
 
 asyncio.run(cell())
@@ -98,7 +99,8 @@ def test_a_rank_that_never_calls_is_an_error_and_every_rank_hears_of_rank_0s_fil
     env = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "GLOO_SOCKET_IFNAME": "lo"}
     ranks = [Launch(str(rank), [sys.executable, "-c", SPAWNED], env) for rank in range(2)]
     (missed, refused), (_, heard) = (rank.finish().json for rank in ranks)
-    assert missed == ["CollbenchError", "rank 1 never joined within 3 s: every rank of the job must make this call"]
+    assert missed[0] == "CollbenchError"
+    assert "rank 1 never joined within 3 s: every rank of the job must make this call" in missed[1]
     assert (heard, refused[0]) == (refused, "UsageError")
     assert "absent is not a run" in refused[1]
 

@@ -1,7 +1,9 @@
+import re
 import shlex
 from datetime import timedelta
 from pathlib import Path
 from random import Random
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from collbench.cli.main import load_command
 from collbench.core.naming import host_list, hosts_in
 from collbench.launchers.identity import Identity
 from collbench.launchers.rendezvous import beside_the_job, ports_of
+from support.commands import CHECKOUT
 
 
 def values_of(name, **keywords):
@@ -44,6 +47,17 @@ def test_every_long_option_is_a_keyword(name):
     command = load_command(name)
     for flag in (flag for option in command.params for flag in option.opts if flag.startswith("--")):
         assert words_of(command, {flag[2:].replace("-", "_"): True})[0].replace("_", "-") == flag.replace("_", "-")
+
+
+def test_the_manuals_keywords_mean_its_command_lines():
+    rows = re.findall(r"^\| `(\w+=.*)` \| `(--.*)` \|$", (CHECKOUT / "docs/python.md").read_text(), re.MULTILINE)
+    names = {"timedelta": timedelta, "torch": SimpleNamespace(bfloat16="bfloat16")}
+    assert rows
+    for spellings, line in (row for row in rows if "RUN" not in row[1]):
+        name = "audit" if "duration" in line else "run"
+        typed = load_command(name).make_context(name, line.split()).params
+        for spelling in spellings.split("` or `"):
+            assert values_of(name, **eval(f"dict({spelling.replace('`', '')})", names)) == typed
 
 
 def test_keywords_win_over_a_config_file():
