@@ -80,6 +80,7 @@ flags = section(
     ),
     click.option(
         "-w",
+        "--warmup-iters",
         "--warmup_iters",
         type=_CALLS,
         help=f"The calls before those, of which there is at least one.  [default: {_WARMUP_ITERS} with -n or -G]",
@@ -88,7 +89,13 @@ flags = section(
         "-c", "--check", "checks", type=_CALLS, help="The calls whose data is checked; 0 for none.  [default: 1]"
     ),
     click.option("-G", "--cudagraph", type=_CALLS, help="Replay the calls of -n from CUDA graphs, this many times."),
-    click.option("-N", "--run_cycles", type=click.IntRange(min=0), help="Run the sweep this many times.  [default: 1]"),
+    click.option(
+        "-N",
+        "--run-cycles",
+        "--run_cycles",
+        type=click.IntRange(min=0),
+        help="Run the sweep this many times.  [default: 1]",
+    ),
     click.option("-T", "test_timeout", type=click.IntRange(0, 7 * 24 * 3600), help="As --timeout, in seconds."),
     click.option("-J", "--output_file", hidden=True),
     *(click.option(*each.flags.split(), type=int, hidden=True) for each in _FOREIGN),
