@@ -26,6 +26,8 @@ MOST_EVENTS = 200_000  # of communication. Past this, the later part of a trace 
 _CPU_LIBRARIES = ("gloo", "mpi")
 _ANNOTATIONS = tuple(f"{name}:" for name in (*_CPU_LIBRARIES, "nccl", "rccl", "xccl", "hccl", "ucc"))
 _STEP = "ProfilerStep#"
+# gloo's thread wakes the caller before it marks the call's end, and may then wait this long for a CPU.
+_LATE_END_US = 10_000
 _CPU_NAMES = ("c10d::", "record_param_comms", _STEP, *_ANNOTATIONS)
 _LIBRARY_KERNEL = re.compile(r"(void )?(nccl|rccl|msccl|deep_ep::|dpsk::ep::)")
 _KERNELS, _LAUNCHES = ("kernel", "Kernel"), ("cuda_runtime", "cuda_driver", "Runtime")
@@ -116,7 +118,8 @@ class ProfilerReader:
         # gloo's own threads copy tensors while they wait.
         workers = {each.thread for each in by_kind[_Kind.ANNOTATION]} - {e.thread for e in by_kind[_Kind.OPERATOR]}
         by_place = grouped(calls, lambda call: call.arguments.library in _CPU_LIBRARIES)
-        _add_blocked(by_place.get(True, []), [each for tid, each in self._threads.items() if tid not in workers])
+        callers = [each for tid, each in self._threads.items() if tid not in workers]
+        _add_blocked(by_place.get(True, []), callers, _LATE_END_US)
         _add_blocked(by_place.get(False, []), list(self._streams.values()))
         info, steps = document.info, _steps(calls, [e for e in by_kind[_Kind.STEP] if e.end < self._horizon])
         return Trace(
@@ -237,15 +240,20 @@ def _add_kernels(kernels: list[_Kept], launches: list[_Kept], on_cpu: list[_Kept
     return others
 
 
-def _add_blocked(calls: list[Call], activities: list[Activity]) -> None:
+def _add_blocked(calls: list[Call], activities: list[Activity], late_end_us: float = 0) -> None:
     timed = [call for call in calls if call.start is not None]
-    ends = np.array([call.end for call in timed])
+    marked = np.array([call.end for call in timed])
     # A call on the CPU is already waited for while it is queued.
-    since = np.array([call.issued if call.arguments.library in _CPU_LIBRARIES else call.start for call in timed], float)
-    for activity in activities:
-        since = np.maximum(since, activity.idle_since(ends))
-    for call, blocked in zip(timed, np.maximum(ends - since, 0).tolist(), strict=True):
-        call.blocked = blocked
+    began = np.array([call.issued if call.arguments.library in _CPU_LIBRARIES else call.start for call in timed], float)
+    blocked = np.zeros(len(timed))
+    # The wait may have ended before the mark. Each try gives at most its true length.
+    for early in {0, late_end_us / 10, late_end_us}:
+        since, ends = began, marked - early
+        for activity in activities:
+            since = np.maximum(since, activity.idle_since(ends))
+        blocked = np.maximum(blocked, ends - since)
+    for call, time in zip(timed, blocked.tolist(), strict=True):
+        call.blocked = time
 
 
 def _steps(calls: list[Call], marks: list[_Kept]) -> dict[StepKey, Step]:

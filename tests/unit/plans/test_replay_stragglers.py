@@ -1,5 +1,7 @@
 """Who is named as a straggler, and above all who is not."""
 
+import json
+
 import pytest
 
 from collbench.plans.replay.job import analyse
@@ -123,3 +125,26 @@ def test_a_straggler_whose_profiler_started_first_is_still_named(tmp_path):
     job = NcclJob(8, GROUPS)
     job.now[3] -= 300 * MS
     assert named(job.run(training({3: 50 * MS})), tmp_path) == pytest.approx({3: 0.05}, rel=0.01)
+
+
+@pytest.mark.parametrize("late_us", [0, 200, 4 * MS])
+def test_a_rank_is_named_though_gloo_marks_a_calls_end_after_its_caller_has_gone_on(tmp_path, late_us):
+    def event(category, name, start, end, thread=1):
+        args = {"Input Dims": [[1024]], "Input type": ["float"]}
+        return {"ph": "X", "cat": category, "name": name, "tid": thread, "ts": start, "dur": end - start, "args": args}
+
+    for rank, delay in enumerate([0, 300 * MS]):
+        events = []
+        for number in range(3):
+            start = number * 310 * MS
+            issued, done = start + delay + MS, start + 302 * MS
+            events += [
+                event("user_annotation", f"ProfilerStep#{number}", start, start + 310 * MS),
+                event("cpu_op", "c10d::allreduce_", issued, issued + 50),
+                event("user_annotation", "gloo:all_reduce", issued + 20, done + late_us, thread=2),
+                event("cpu_op", "aten::copy_", done, done + 5 * MS),
+            ]
+        info = {"backend": "gloo", "rank": rank, "world_size": 2}
+        (tmp_path / f"rank{rank}.json").write_text(json.dumps({"distributedInfo": info, "traceEvents": events}))
+    (found,) = analyse([tmp_path]).stragglers
+    assert (found.ranks, found.seconds) == ([1], pytest.approx(0.3, rel=0.05))
