@@ -3,7 +3,7 @@
     python benchmarks/history.py [--otava PYTHON] [PART...]
 
 PYTHON is the interpreter of an environment in which apache-otava is installed. The parts are layout, run, logs,
-debug, year, decade, accuracy and otava; all by default. `decade` needs 9 GB of scratch space.
+debug, year, decade, accuracy, rough and otava; all by default. `decade` needs 11 GB of scratch space.
 """
 
 import argparse
@@ -24,7 +24,7 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
 from collbench.core.terminal import print_table
 from collbench.results.history.digest import CACHE_FOLDER
 from collbench.results.history.slowdowns import find_slowdowns
-from support.histories import in_memory, noisy_times, rows_of, series_of, store
+from support.histories import in_memory, noisy_times, rough_times, rows_of, series_of, store
 from support.logs import debug_line, nccl_log
 
 Table = list[dict[str, str]]
@@ -116,7 +116,7 @@ def store_history(times: np.ndarray) -> None:
 
 def check_twice(size: str) -> Table:
     """With no cache, and then as every night: with one run that is not yet in it."""
-    first = timed("regress, the first time", size, *COLLBENCH, "regress", "history")
+    first = timed("regress, no cache", size, *COLLBENCH, "regress", "history")
     max(Path("history", CACHE_FOLDER).iterdir()).unlink()
     return [first, timed("regress", size, *COLLBENCH, "regress", "history")]
 
@@ -138,7 +138,7 @@ def page_seconds() -> str:
     with sync_playwright() as playwright:
         page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
         page.goto(Path("page.html").absolute().as_uri())
-        page.wait_for_selector("#trends .scatterlayer .trace", state="attached")
+        page.wait_for_selector("main[aria-busy=false]")
         return f"{page.evaluate('performance.now()') / 1e3:.2f}"
 
 
@@ -166,16 +166,37 @@ def accuracy() -> Table:
     return table
 
 
+def rough(checks: int) -> Table:
+    """Histories of 14 to 60 nights, as they are and with a 10% step over three sizes of each sweep for 3 nights."""
+    failed = unconfirmed = found = 0
+    for seed in range(1000, 1000 + checks):
+        times, hosts = rough_times(seed, 14 + seed % 47, 1000)
+        healthy = find_slowdowns(in_memory(times, hosts), 0.02)[0]
+        failed += any(each.confirmed for each in healthy)
+        unconfirmed += any(not each.confirmed and not each.warning for each in healthy)
+        if seed % 5 == 0:
+            stepped = {start + offset for start in range(seed % 23, 1000, 25) for offset in range(3)}
+            times[-3:, sorted(stepped)] *= 1.1
+            slow = find_slowdowns(in_memory(times, hosts), 0.02)[0]
+            found += len({each.sweep for each in slow if each.confirmed and series_of(each) in stepped})
+    steps = 40 * len(range(0, checks, 5))
+    rates = {"checks that fail": failed, "checks unconfirmed": unconfirmed}
+    row = {name: f"{count} of {checks:,}" for name, count in rates.items()}
+    return [row | {"steps found in 3 nights": f"{found:,} of {steps:,}"}]
+
+
 def beside_otava(python: str | None, series: int) -> Table:
     if not python or not shutil.which(python):
         return [{"tool": "Apache Otava is absent: give the Python that has it with --otava"}]
     times, starts = stepped_times(YEAR, series)
     store_history(times)
-    _, ours = check_twice("")
+    ours, cached = check_twice("")
     data = json.dumps({str(index): column.tolist() for index, column in enumerate(times.T)})
     seconds, theirs = json.loads(subprocess.check_output([python, "-c", OTAVA], input=data, text=True))
     table = []
-    for tool, took, steps in (("regress", float(ours["seconds"]), confirmed_steps(times)), ("Otava", seconds, theirs)):
+    found = confirmed_steps(times)
+    timings = [(each["work"], float(each["seconds"]), found) for each in (ours, cached)]
+    for tool, took, steps in (*timings, ("Otava", seconds, theirs)):
         right = {index for index, night in steps if index in starts and abs(night - starts[index]) <= 1}
         line = {"tool": tool, "series": f"{series:,}", "seconds": f"{took:.2f}"}
         line["ratio"] = f"{took / float(ours['seconds']):.1f}"
@@ -190,6 +211,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--otava", metavar="PYTHON", type=os.path.abspath)
     parser.add_argument("--otava-series", type=int, default=SERIES, metavar="N", help="series in that comparison")
+    parser.add_argument("--checks", type=int, default=400, metavar="N", help="histories in the part `rough`")
     given = parser.parse_args()
     parts: dict[str, Callable[[], Table]] = {
         "layout": layouts,
@@ -199,6 +221,7 @@ def main() -> None:
         "year": lambda: years(1),
         "decade": lambda: years(10),
         "accuracy": accuracy,
+        "rough": lambda: rough(given.checks),
         "otava": lambda: beside_otava(given.otava, given.otava_series),
     }
     if unknown := set(given.parts) - set(parts):

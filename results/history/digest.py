@@ -1,6 +1,7 @@
 """The little of a run that a history needs, and its cache, which can be deleted at any time."""
 
 import json
+import math
 import zlib
 from contextlib import suppress
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from collbench.results.history.facts import DATED_BY, facts_of
 from collbench.results.history.quick_reader import read_quickly
 from collbench.results.journal import Run
 from collbench.results.reader import reading
+from collbench.workloads.catalog import workload_of
 
 CACHE_FOLDER = ".cache"
 STATUSES: tuple[str, ...] = get_args(Status)
@@ -102,7 +104,8 @@ def _digest(run: Run, written_ns: int) -> Digest:
 
     shared, counts, kept = [], [], []
     for _, alike in groupby(run.measurements, _shared_fields):
-        row, *_ = own = list(alike)
+        own = list(alike)
+        workload_of(row := own[0]).validate_row(row)
         if row.status == "ok" and moves_data(row.op):
             own = [each for each in own if each.size_bytes]  # nccl-tests times sizes that round down to nothing
         if own:
@@ -115,9 +118,9 @@ def _digest(run: Run, written_ns: int) -> Digest:
     rows["size"] = [row.size_bytes for row in kept]
     rows["time"] = [row.time_us or np.nan for row in kept]
     rows["time"][rows["status"] != STATUSES.index("ok")] = np.nan
-    low, high = np.array([[row.time_low_us or 0 for row in kept], [row.time_high_us or 0 for row in kept]])
-    bounded = (low > 0) & (high > 0)
-    rows["doubt"][bounded] = (np.log(high[bounded]) - np.log(low[bounded])) / 2
+    rows["doubt"] = [
+        math.log(row.time_high_us / row.time_low_us) / 2 if row.time_high_us and row.time_low_us else 0 for row in kept
+    ]
     rows["slot"] = _slots(rows["sweep"], rows["size"], rows["hosts"])
     info = run.info
     dated_by = str(info.settings[DATED_BY]) if DATED_BY in info.settings else None

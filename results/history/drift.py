@@ -5,7 +5,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from collbench.results.history.noise import median
 from collbench.results.history.table import Floats, Integers
 
 # In squared errors, in units of the noise: what a cut must gain to be sudden, and what any cut gains by chance.
@@ -55,10 +54,14 @@ def fit_ramp(values: Floats, bounds: list[int], sigma: float) -> Ramp:
     rises = len(bounds) - 2
     fits = float(errors @ errors) < of_steps + _CHANCE_GAIN * (rises - 2) * sigma**2
     # The ends are read from the values there, since a drift need not be straight.
-    before = base + median(errors[max(start - 2 * _RUNS_COMPARED, 0) : start + _RUNS_COMPARED])
-    after = base + height + median(errors[max(end - _RUNS_COMPARED, 0) :])
+    before, after = base + _at_end(errors[::-1]), base + height + _at_end(errors)
     certain = end - start >= _SHORTEST_DRIFT and (fits or rises >= _MANY_RISES)
     return Ramp(bounds[0] + start + 1, bounds[0] + end, float(before), float(after), certain)
+
+
+def _at_end(values: Floats) -> float:
+    last = values[-2 * _RUNS_COMPARED :]
+    return float(np.polyfit(np.arange(1 - len(last), 1), last, 1)[1])
 
 
 def _gains(values: Floats, starts: Integers, ends: Integers) -> Floats:

@@ -17,7 +17,7 @@ _SLOW_SIGMAS, _SMALLEST_GAP, _SURE_GAP = 5, 0.04, 0.25
 _LEAST_RATE = 0.03
 _FALSE_ALARMS_PER_CHECK = 0.001
 # Logarithms of odds: that the slow runs are new, and that they are over.
-_NEW, _OVER = 4.5, 3.5
+_NEW, _OVER = 4.5, 4.5
 
 
 @dataclass(frozen=True)
@@ -67,11 +67,14 @@ def _flapping(values: Floats, slow: Integers, gap: float, rate: float, odds: tup
         return surprise(len(slow) - first, count - start, overall) + surprise(start - first, start, 1 - overall)
 
     first = max(range(len(slow)), key=newness)
-    own, start = slow[first:], int(slow[first])
     if newness(first) < odds[1]:
         return None
+    height = median(values[slow[first:]])
+    while first and slow[first] - slow[first - 1] <= _LONGEST_SPELL and abs(values[slow[first - 1]] - height) < gap:
+        first -= 1
+    own, start = slow[first:], int(slow[first])
     # A few fast runs lower the floor, and the ordinary ones between them would seem slow.
-    own = own[values[own] - median(values[max(start - 2 * _LONGEST_SPELL, 0) : start]) > gap]
+    own = own[values[own] - median(values[max(start - 2 * _LONGEST_SPELL, 0) : max(start, 1)]) > gap]
     if surprise(len(own), count - start, rate) < odds[0]:
         return None
     share = len(own) / (own[-1] - start + 1)

@@ -38,13 +38,15 @@ def judge_sweeps(sweeps: list[list[Track]], days: Integers, least_change: float)
         for track in sweep:
             track.values = track.values - weekly[track.runs]
         shared[:] = np.nan_to_num(shared - weekly)
-    for track, changes in zip(tracks, find_change_points([each.values for each in tracks], least_change), strict=True):
+    noisy = [pair for pair in zip(sweeps, common, strict=True) if _explains_noise(*pair)]
+    shared_noise = 2 * len(noisy) > len(sweeps)
+    found = find_change_points([each.values for each in tracks], least_change, shared_noise)
+    for track, changes in zip(tracks, found, strict=True):
         track.changes = changes
     # Where runs differ as a whole, as they do on changing nodes, a size is better held to the rest of its run.
-    noisy = [pair for pair in zip(sweeps, common, strict=True) if _explains_noise(*pair)]
-    plain = [(sweep, np.zeros(len(days))) for sweep in sweeps]
-    for chosen, width in ((noisy, 1), (noisy, NEIGHBOURS), (plain, NEIGHBOURS)):
-        _add_shared_changes(chosen, width, least_change)
+    for width in (1, NEIGHBOURS):
+        _add_shared_changes(noisy, width, least_change, shared_noise=False)
+    _add_shared_changes([(sweep, np.zeros(len(days))) for sweep in sweeps], NEIGHBOURS, least_change, shared_noise)
     for sweep in sweeps:
         _agree_on_drift(sweep)
         _mark_alone(sweep, len(tracks))
@@ -54,15 +56,13 @@ def _common_parts(sweeps: list[list[Track]], run_count: int) -> list[Floats]:
     """For each sweep, how slow each run was as a whole, or NaN. Short sweeps are taken together."""
 
     def common(tracks: list[Track]) -> Floats:
-        parts = np.full(run_count, np.nan)
-        if tracks:
-            runs = np.concatenate([track.runs for track in tracks])
-            values = np.concatenate([track.values - median(track.values) for track in tracks])
-            order = np.argsort(runs, kind="stable")
-            runs_held, middles = median_by_run(runs[order], values[order])
-            parts[runs_held] = middles
-            parts[np.bincount(runs, minlength=run_count) < min(len(tracks), _FEWEST_FOR_COMMON)] = np.nan
-        return parts
+        counts = np.zeros(run_count, int)
+        table = np.full((run_count, len(tracks) + 1), np.nan, np.float32)  # NaN sorts last
+        for column, track in zip(table.T, tracks, strict=False):
+            column[track.runs] = track.values - median(track.values)
+            counts[track.runs] += 1
+        middles = np.sort(table)[np.arange(run_count), np.maximum(counts - 1, 0) // 2].astype(float)
+        return np.where(counts >= min(len(tracks), _FEWEST_FOR_COMMON), middles, np.nan)
 
     of_short = common([track for sweep in sweeps if len(sweep) < _FEWEST_FOR_COMMON for track in sweep])
     return [common(sweep) if len(sweep) >= _FEWEST_FOR_COMMON else of_short.copy() for sweep in sweeps]
@@ -75,7 +75,9 @@ def _weekly(common: Floats, days: Integers) -> Floats:
     effects = np.zeros(_WEEK)
     if len(dates) > _WEEK:
         usual = np.sort(np.lib.stride_tricks.sliding_window_view(levels, _WEEK))[:, _WEEK // 2]
-        excess = levels - np.pad(usual, _WEEK // 2, "edge")
+        excess = levels - np.pad(
+            usual, (_WEEK - 1, 0), "edge"
+        )  # against the week up to it, which a later step leaves alone
         for day in range(_WEEK):
             if len(own := np.sort(excess[dates % _WEEK == day])) > 1:
                 effects[day] = np.clip(0, own[(len(own) - 1) // 4], own[-1 - (len(own) - 1) // 4])
@@ -83,12 +85,14 @@ def _weekly(common: Floats, days: Integers) -> Floats:
 
 
 def _explains_noise(sweep: list[Track], common: Floats) -> bool:
-    track = sweep[len(sweep) // 2]
-    own, shared = (median(np.abs(np.diff(values))) for values in (track.values, common[track.runs]))
-    return own / 2.5 < shared and not np.allclose(np.diff(track.values), np.diff(common[track.runs]))
+    tried = sweep[:: len(sweep) // 3 or 1]
+    own = median(np.concatenate([np.abs(np.diff(track.values)) for track in tried]))
+    return median(np.abs(np.diff(common[tried[0].runs]))) > own / 2.5
 
 
-def _add_shared_changes(sweeps: list[tuple[list[Track], Floats]], width: int, least_change: float) -> None:
+def _add_shared_changes(
+    sweeps: list[tuple[list[Track], Floats]], width: int, least_change: float, shared_noise: bool
+) -> None:
     """Those of the median of `width` neighbouring sizes, once each sweep's common part is taken out."""
     windows = []
     for sweep, common in sweeps:
@@ -101,32 +105,49 @@ def _add_shared_changes(sweeps: list[tuple[list[Track], Floats]], width: int, le
         for first, row in enumerate(table):
             if len(runs := np.flatnonzero(~np.isnan(row))) > SHORTEST_LEVEL:
                 windows.append((sweep[first : first + width], common, Track(runs, row[runs])))
-    found = find_change_points([window.values for *_, window in windows], least_change)
+    found = find_change_points([window.values for *_, window in windows], least_change, shared_noise)
     for (tracks, common, window), changes in zip(windows, found, strict=True):
         for change in changes:
             shares = [_share(track, common, window, change, math.log1p(least_change)) for track in tracks]
             pairs = [(track, own) for track, own in zip(tracks, shares, strict=True) if own]
+            if len(pairs) <= width // 2:
+                continue
+            for track, own in pairs:
+                track.changes = [each for each in track.changes if not _is_part(each, own)]
             known = [[each.size for each in track.changes if _covers(each, own)] for track, own in pairs]
             # Beside one size that has changed, the median follows the noise of the other two.
             least = min(chain(*known), default=0) / 2
             for (track, own), sizes in zip(pairs, known, strict=True):
-                if len(pairs) > width // 2 and not sizes and own.size > least:
+                if not sizes and own.size > least:
                     track.changes = [each for each in track.changes if each.confirmed] + [own]
+
+
+def _is_part(known: ChangePoint, change: ChangePoint) -> bool:
+    """In one size's noise, flapping looks like a smaller step."""
+    return (change.kind, known.kind) == ("flapping", "step") and (
+        known.position >= change.position - SHORTEST_LEVEL and known.size < 1.5 * change.size
+    )
 
 
 def _covers(known: ChangePoint, change: ChangePoint) -> bool:
     return known.confirmed and (
-        change.span[0] < known.position < change.span[1] or (known.kind != "step" and known.span[1] > change.position)
+        (change.span[0] < known.position < change.span[1] and change.kind != "flapping")
+        or (known.kind != "step" and known.span[1] > change.position)
     )
 
 
 def _share(track: Track, common: Floats, window: Track, change: ChangePoint, least: float) -> ChangePoint | None:
     """The track's own part in its window's change, if it has one."""
-    if not change.confirmed or change.kind == "flapping":
+    if not change.confirmed:
         return None
     low, position, last = np.searchsorted(
         track.runs, window.runs[[change.span[0], change.position, change.span[1] - 1]]
     ).tolist()
+    if change.kind == "flapping":
+        slow = np.searchsorted(track.runs, window.runs[change.slow])
+        before, after = median(np.delete(track.values, slow)[max(position - _WEEK, 0) :]), median(track.values[slow])
+        own = replace(change, position=position, before=before, after=after, span=(low, last + 1), slow=slow.tolist())
+        return own if own.size > max(change.size / 2, least) else None
     start = position if change.kind == "step" else max(position, last + 1 - _RECENT_RUNS)
     levels = []
     for values in (track.values - common[track.runs], track.values):

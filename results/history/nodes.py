@@ -22,8 +22,9 @@ _SUSPECT_SIGMAS = 3.5
 _LEAST_NODE_CHANGE, _CLEARLY_SIGMAS = math.log(1.04), 3
 # However clean the other nodes' figures are, this share of a node's may be slow by chance.
 _LEAST_RATE = 0.02
-_FALSE_ALARMS_PER_CHECK = 0.002
+_FALSE_ALARMS_PER_CHECK = 0.005
 _SIZES_THAT_AGREE = 3
+_TRIES_IN_A_SERIES = 20  # at when the node began to be slow, and by how much
 
 
 @dataclass(frozen=True)
@@ -47,14 +48,14 @@ def find_slow_nodes(history: History, judged: list[Series], least_change: float)
     for series, own in zip(judged, suspects, strict=True):
         for host, node, _ in own:
             if node.clear and node.surprise > likely:
-                sure = node.surprise > likely + math.log(len(judged))
+                sure = node.surprise > likely + math.log(len(judged) * _TRIES_IN_A_SERIES)
                 votes[host, series.sweep] += _SIZES_THAT_AGREE if sure else 1
     slow = {host for (host, _), count in votes.items() if count >= _SIZES_THAT_AGREE}
     found = []
     for series, own in zip(judged, suspects, strict=True):
         excess = np.zeros(len(series.rows))
         for host, node, rows in own:
-            if host in slow or node.surprise > likely:
+            if host in slow or (node.surprise > likely and not node.clear):
                 excess[rows] = np.maximum(excess[rows], node.excess)
         nodes = [node for host, node, _ in own if host in slow and node.excess >= _LEAST_NODE_CHANGE]
         found.append((nodes, series.log_times - excess))
@@ -129,7 +130,8 @@ class _NodeFinder:
         slow, typical = excess[start:], median(excess[start:])
         # With no other node's figure since it began, a step in the whole cluster would look the same.
         told_from_a_step = other_runs[-1] >= own_runs[start] and slow[0] > typical / 2
-        still_slow = slow[-SHORTEST_LEVEL:].max() > typical / 2 and slow[-1] > 0
+        slowed = int(np.count_nonzero(slow > typical / 2))
+        still_slow = slowed > len(slow) * 2 / 3 and slow[-SHORTEST_LEVEL:].max() > typical / 2 and slow[-1] > 0
         if not (told_from_a_step and still_slow and typical >= self._least):
             return None
         noise = rough_noise(others)
@@ -141,14 +143,18 @@ class _NodeFinder:
         hosts = [self._names[number] for number in np.flatnonzero(always_with_it & never_without_it)]
         # Against the faster of two earlier figures, so that both nights of a slow weekend count.
         rises = others[2:] - np.minimum(others[1:-1], others[:-2])
-        rate = max(np.count_nonzero(rises > max(typical * 0.75, 3 * noise.sigma)) / len(others), _LEAST_RATE)
+        as_slow = typical * 0.6
+        lately = np.count_nonzero(since & ~inside)
+        rate = max(
+            float(np.mean(rises > as_slow)), np.count_nonzero(rises[-lately:] > as_slow) / (lately + 1), _LEAST_RATE
+        )
         return SlowNode(
             hosts,
             own_runs[start:].tolist(),
             before=median(reference[start:]),
             excess=typical,
             strength=strength,
-            surprise=surprise(int(np.count_nonzero(slow > typical / 2)), len(slow), rate),
+            surprise=surprise(slowed, len(slow), rate),
             clear=(typical - _LEAST_NODE_CHANGE) * math.sqrt(len(slow)) > noise.bar(_CLEARLY_SIGMAS),
         )
 

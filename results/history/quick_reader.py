@@ -10,7 +10,6 @@ import msgspec
 from collbench.core.records import ROWS_FILE, Measurement
 from collbench.results.journal import Run
 from collbench.results.reader import SHORTEST_TIME_US, read_info, read_run
-from collbench.workloads.catalog import workload_of
 
 # Measurement's twin: msgspec builds a Struct faster than a dataclass, and can refuse unknown fields in it.
 _TYPES = get_type_hints(Measurement, include_extras=True)
@@ -29,13 +28,14 @@ _DECODER = msgspec.json.Decoder(_ROW)
 
 
 def read_quickly(folder: Path) -> Run:
-    """Its rows have only the fields of a Measurement, and `curve`. Anything amiss is left to `read_run`."""
+    """Its rows have only the fields of a Measurement, and `curve`. The caller has their workloads check them.
+
+    Anything else that is amiss is left to `read_run`, which mends it or names it.
+    """
     info = read_info(folder)
-    with suppress(OSError, ValueError, TypeError, KeyError, msgspec.MsgspecError):
+    with suppress(OSError, ValueError, RecursionError, msgspec.MsgspecError):
         rows = _DECODER.decode_lines((folder / ROWS_FILE).read_bytes())
         shortest = min(filter(None, [row.time_us for row in rows]), default=SHORTEST_TIME_US)
         if len(rows) >= (info.measurement_count or 0) and shortest >= SHORTEST_TIME_US:
-            for row in {(row.op, row.source, str(row.shape) if row.shape else None): row for row in rows}.values():
-                workload_of(row).validate_row(row)
             return Run(folder, info, rows)
     return read_run(folder)

@@ -9,7 +9,7 @@ import numpy as np
 
 from collbench.results.history.drift import fit_ramp, is_sudden
 from collbench.results.history.flapping import Flapping, find_flapping
-from collbench.results.history.noise import Noise, median, moderated, noise_within, rough_noise, sigmas_for
+from collbench.results.history.noise import Noise, median, moderated, noise_within, persistence, rough_noise, sigmas_for
 from collbench.results.history.table import Floats
 from collbench.results.history.tails import Tails, surprise
 
@@ -22,6 +22,7 @@ _ODDS_PER_SEQUENCE, _LEAST_ODDS = 50, 500
 _FEWEST_SIGMAS = 4.0
 _LONGEST_LUCK = 3  # runs
 _REMEMBERED_RUNS = 30
+_BREAK_SIGMAS = 6
 # Cuts are proposed freely, and then each must pass the real test.
 _PROPOSING_SIGMAS = 3.5
 _CLIPPED_SIGMAS, _APART_SIGMAS, _HIGHEST_LEAD_SIGMAS = 3, 4, 1.5
@@ -55,23 +56,30 @@ class _Test:
     sigmas: float
     evidence: float
     least: float
+    inflation: float  # of the variance of a long mean
 
 
 def sigmas_among(tests: int) -> float:
     return max(sigmas_for(_FALSE_ALARMS_PER_CHECK, tests), _FEWEST_SIGMAS)
 
 
-def find_change_points(sequences: list[Floats], least_change: float) -> list[list[ChangePoint]]:
-    """For each sequence, the slowdowns that still hold. They are judged together, to bound the false alarms of all."""
+def find_change_points(sequences: list[Floats], least_change: float, shared_noise: bool) -> list[list[ChangePoint]]:
+    """For each sequence, the slowdowns that still hold. They are judged together, to bound the false alarms of all.
+
+    With `shared_noise` they rise and fall together, so many of them show its size no better than one.
+    """
     if not sequences:
         return []
     sigmas, least = sigmas_among(len(sequences)), math.log1p(least_change)
     roughs = [noise.sigma for noise in moderated([rough_noise(values) for values in sequences])]
     flapping = find_flapping(sequences, roughs, least)
     sequences = [_without(each, values) if each else values for each, values in zip(flapping, sequences, strict=True)]
+    # Noise that lasts from run to run hides from their differences, and averages out more slowly.
+    lasting = persistence(sequences, roughs)
+    roughs, inflation = [rough / math.sqrt(1 - lasting) for rough in roughs], (1 + lasting) / (1 - lasting)
     proposals, noises, residuals = [], [], []
     for values, rough in zip(sequences, roughs, strict=True):
-        proposals.append(bounds := [0, *_proposed_cuts(_clipped(values, rough), rough), len(values)])
+        proposals.append(bounds := [0, *_proposed_cuts(_clipped(values, rough), rough * inflation**0.5), len(values)])
         stretches = [values[low:high] for low, high in pairwise(bounds)]
         noises.append(noise_within(stretches, rough))
         residuals.append([each - median(each) for each in stretches if len(each) > SHORTEST_LEVEL])
@@ -80,7 +88,8 @@ def find_change_points(sequences: list[Floats], least_change: float) -> list[lis
     evidence = math.log(max(_ODDS_PER_SEQUENCE * len(sequences), _LEAST_ODDS))
     found = []
     for values, bounds, noise, flaps in zip(sequences, proposals, noises, flapping, strict=True):
-        test = _Test(noise, tails, sigmas, evidence, least)
+        freedom = min(noise.freedom, len(values)) if shared_noise else noise.freedom
+        test = _Test(Noise(noise.sigma, freedom), tails, sigmas, evidence * (1 + lasting), least, inflation)
         _drop_weak_cuts(values, bounds, test)
         found.append(own := _standing(values, bounds, test) + _unconfirmed(values, bounds[-2], test))
         if flaps:
@@ -146,7 +155,8 @@ def _drop_weak_cuts(values: Floats, bounds: list[int], test: _Test) -> None:
         change = mean_without_outliers(after, test.noise.sigma) - float(before.mean())
         # Further from the end there are more places to cut at, and so more chances of a false step.
         places = math.log(max(len(values) - cut - 2, 1))
-        bar = test.noise.bar(math.sqrt(test.sigmas**2 + 3 * places)) * math.sqrt(1 / len(before) + 1 / len(after))
+        variance = sum(test.inflation ** (1 - 1 / len(side)) / len(side) for side in (before, after))
+        bar = test.noise.bar(math.sqrt(test.sigmas**2 + 3 * places)) * math.sqrt(variance)
         ratio = change / max(bar, test.least)
         if faster or ratio < 1:
             return ratio
@@ -206,8 +216,8 @@ def _standing(values: Floats, bounds: list[int], test: _Test) -> list[ChangePoin
             steps[index] = ChangePoint(position=bounds[index], before=before, after=lasting, span=span)
     if not steps:
         return []
-    levels = np.repeat(lows, np.diff(bounds))
-    tame = np.where(np.abs(values - levels) > _APART_SIGMAS * sigma, _clipped(values, sigma / 2), values)
+    nearby = np.sort(np.lib.stride_tricks.sliding_window_view(np.pad(values, 2, "reflect"), 5))[:, 2]
+    tame = np.where(np.abs(values - nearby) > _CLIPPED_SIGMAS * sigma, nearby, values)
     for first, last in _gradual_rises(tame, bounds, lows, sigma):
         ramp = fit_ramp(tame, bounds[first - 1 : last + 2], sigma)
         lasting, span = min([ramp.after, *lows[last + 1 :]]), (bounds[first - 1], bounds[last + 1])
@@ -225,7 +235,16 @@ def _gradual_rises(values: Floats, bounds: list[int], levels: list[float], sigma
     for index in range(1, len(levels)):
         if levels[index] > levels[index - 1] and not is_sudden(values, *bounds[index - 1 : index + 2], sigma):
             rows.append((rows.pop()[0] if rows and rows[-1][1] == index - 1 else index, index))
-    return rows
+    # Noise breaks a long drift here and there.
+    joined = rows[:1]
+    for first, last in rows[1:]:
+        start, end = joined[-1]
+        jump = abs(levels[first - 1] - levels[end])
+        if first - end <= 3 and jump < min(levels[last] - levels[start - 1] - jump, _BREAK_SIGMAS * sigma):
+            joined[-1] = start, last
+        else:
+            joined.append((first, last))
+    return joined
 
 
 def _unconfirmed(values: Floats, start: int, test: _Test) -> list[ChangePoint]:

@@ -1,5 +1,6 @@
 """A history as one table of figures."""
 
+import gc
 import json
 import multiprocessing
 import os
@@ -102,7 +103,8 @@ def _digests(folders: list[Path], keep: bool, passed_over: list[str]) -> list[Di
     workers = min(len(os.sched_getaffinity(0)), len(new) // _RUNS_FOR_A_WORKER, _MOST_WORKERS)
     if workers < 2:
         return list(read_each(folders, partial(digest_of, keep=keep), passed_over))
-    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork")) as pool:
+    # Rows hold no cycles, and seeking them would take a tenth of the time.
+    with ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), gc.disable) as pool:
         ahead = {folder: pool.submit(digest_of, folder, keep) for folder in new}
 
         def read(folder: Path) -> Digest:

@@ -10,9 +10,9 @@ from collbench.results.history.table import Floats
 # Narrow bins near the level, and ever wider ones far from it.
 _EDGES = np.sinh(np.linspace(-9, 9, 91))
 _MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
-# A short history is filled out with 20 figures of Student's t with 5 degrees, and a little of every distance.
-_STUDENT = np.diff(_EDGES) / (1 + _MIDDLES**2 / 5) ** 3
-_PRIOR = 20 * _STUDENT / _STUDENT.sum() + 0.02
+# A short history is filled out with 50 figures of Student's t with 3 degrees, and a little of every distance.
+_STUDENT = np.diff(_EDGES) / (1 + _MIDDLES**2 / 3) ** 2
+_PRIOR = 50 * _STUDENT / _STUDENT.sum() + 0.02
 # That many figures are slow is a looser claim than that they agree, and chance meets it more often.
 _COST_OF_DISAGREEING = 4
 

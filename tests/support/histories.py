@@ -49,6 +49,17 @@ def noisy_times(seed, nights, series, outliers=0.0, noise=0.01):
     return times * np.where(random.random(times.shape) < outliers, factors, 1)
 
 
+def rough_times(seed, nights, series, noise=0.01, outliers=0.02, weekend=0.03, shared=0.0):
+    """Heavy tails, outliers 10 to 50% slow, slow weekends, and 4 of 12 unequal nodes a night. Also gives the nodes."""
+    random = np.random.default_rng(seed)
+    times = 100 * np.exp(noise * random.standard_t(3, (nights, series)))
+    times *= np.where(random.random(times.shape) < outliers, random.uniform(1.1, 1.5, times.shape), 1)
+    speeds, chosen = random.uniform(0.985, 1.015, 12), [random.choice(12, 4, replace=False) for _ in range(nights)]
+    weekends = (np.arange(nights) + seed) % 7 >= 5
+    nightly = speeds[chosen].max(axis=1) * (1 + weekend * weekends) * (1 + shared * random.standard_normal(nights))
+    return times * nightly[:, None], [sorted(f"n{index}" for index in own) for own in chosen]
+
+
 def rows_of(times, **fields):
     return [
         row(size_of(index), time, group=f"g{index // SIZES_IN_A_SWEEP}", **fields)

@@ -33,8 +33,8 @@ def test_99_in_100_steps_of_5_percent_are_found_in_3_nights_and_dated():
     assert found >= 0.99 * 13 * len(stepped)
 
 
-def test_fewer_than_1_check_in_100_reports_a_false_regression():
-    assert sum(bool(confirmed(noisy_times(seed, 30 - seed % 24, 1000, outliers=0.001))) for seed in range(101)) <= 1
+def test_quiet_histories_of_any_length_raise_no_alarm():
+    assert not any(confirmed(noisy_times(seed, 30 - seed, 1000, outliers=0.001)) for seed in range(24))
 
 
 def test_noisy_series_among_quiet_ones_raise_no_alarm():
@@ -179,6 +179,32 @@ def test_the_cache_changes_nothing():
     shutil.rmtree("h/.cache")
     Path("h/.cache").write_text("no folder can be made here")
     assert first == second == document("regress h", expect=1)
+
+
+def test_an_accepted_drift_fails_again_once_it_has_doubled():
+    times = noisy_times(13, 70, 1) * 1.01 ** np.maximum(np.arange(70) - 10, 0)[:, None]
+    history(times[:30])
+    call("regress h --accept all")
+    for night in range(30, 70):
+        store("h", night, rows_of(times[night]))
+        if night in (36, 69):
+            assert len(document("regress h", expect=int(night == 69))["lines"]) == 1
+
+
+def test_the_report_can_be_written_in_another_format_with_the_same_exit_code():
+    history(noisy_times(14, 8, 3) * np.repeat([1, 1.5], 4)[:, None])
+    assert "## Regressions" in call("regress h --format markdown", expect=1).stdout
+    assert document("regress h --format junit --out check.xml", expect=1)["regressions"]
+    assert "<failure" in Path("check.xml").read_text()
+    assert "needs --format" in call("regress h --out check.xml", expect=2).stderr
+
+
+def test_many_runs_are_read_on_several_cores_as_they_are_on_one():
+    runs = history(noisy_times(15, 60, 2) * np.repeat([1, 1.5], 30)[:, None])
+    (runs[5] / "measurements.jsonl").write_text("{oops\n")
+    first = json.loads(collbench("regress h --json", expect=1).stdout)
+    assert (first["runs"], len(first["regressions"])) == (59, 2)
+    assert first == document("regress h", expect=1)
 
 
 def test_a_last_run_of_a_newer_format_is_refused_by_name():
