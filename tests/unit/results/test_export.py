@@ -15,7 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import collbench
 from collbench.core.records import Measurement
-from support.histories import store
+from support.histories import FIRST_NIGHT, store
 from support.in_process import call, document
 from support.logs import nccl_log
 from support.records import row, verdict
@@ -50,7 +50,7 @@ def test_parquet_and_load_give_the_same_typed_frame(run):
     frame, stored = collbench.load(run), pd.read_parquet("new/run.parquet")
     assert list(frame.columns) == list(stored.columns)
     assert frame["time_us"].equals(stored["time_us"])
-    assert (frame["sms"].tolist(), frame["started"][0].year) == ([4, pd.NA, pd.NA], 2026)
+    assert (frame["sms"].tolist(), frame["started"][0].year) == ([4, pd.NA, pd.NA], FIRST_NIGHT.year)
     assert (list(frame["hosts"][0]), json.loads(frame["setting"][0])) == ([HOSTILE], {"NCCL_ALGO": "Ring"})
 
 
