@@ -30,8 +30,8 @@ RAW_FILES = ("nvml.jsonl", "*/*/debug/*")
 LONGEST_TEXT = 200_000
 PACKAGES = re.compile(r"collbench|torch|deep.ep|cuda.bindings|nvidia.(nccl|nvshmem|ml.py).*")
 HARDWARE_COMMANDS = ("nvidia-smi", "nvidia-smi topo -m", "nvidia-cuda-mps-control -v")
-# Only the dashboard and the exports use these.
-NOT_NEEDED = {"jinja2", "pandas", "plotly", "prometheus-client", "pyarrow"}
+# Only the exports use these.
+NOT_NEEDED = {"pandas", "prometheus-client", "pyarrow"}
 REHEARSAL = "REHEARSAL ON A STAND-IN. NO GPU RAN, AND NO FIGURE HERE IS A MEASUREMENT."
 
 

@@ -95,7 +95,7 @@ def test_a_rehearsal_says_so():
 def test_what_is_missing_is_named():
     missing = prove_gpu.missing_packages({"torch": "2.11.0", "click": "8.1"})
     assert {"ClusterShell", "msgspec", "psutil"} <= set(missing)
-    assert not {"torch", "click", "plotly"} & set(missing)
+    assert not {"torch", "click", "pandas"} & set(missing)
 
 
 def test_nvmls_structures_are_recorded():
