@@ -9,9 +9,11 @@ _STORED = re.compile(
     r"|(CUDA|ASCEND_RT)_VISIBLE_DEVICES|CUDA_DEVICE_(ORDER|MAX_CONNECTIONS)|CUDA_LAUNCH_BLOCKING"
     r"|SLURM_(JOB_ID|JOB_PARTITION|CLUSTER_NAME|TOPOLOGY_ADDR|TOPOLOGY_ADDR_PATTERN)"
 )
-_SECRET = re.compile(r"TOKEN(?!S)|SECRET|PASS(WORD|WD|PHRASE|\b|_)|CRED|AUTH|(?<!\bP)(?<!_P)KEY|COOKIE|JWT", re.I)
+_SECRET = re.compile(
+    r"TOKEN(?!S)|SECRET|PASS(WORD|WD|PHRASE|\b|_)|CRED|AUTH|(?<!\bP)(?<!_P)KEY|COOKIE|JWT|WEBHOOK", re.I
+)
 _LOGIN_IN_URL = re.compile(r"(?<=://)[^/\s]{1,2000}(?=@)")
-_BLANK = "<redacted>"
+REDACTED = "<redacted>"
 # Shorter values, such as "1", would blank out innocent text.
 _SHORTEST_SECRET = 6
 
@@ -42,5 +44,5 @@ def _secrets_in(environment: Mapping[str, str]) -> list[str]:
 
 def _blanked(text: str, secrets: list[str]) -> str:
     for secret in secrets:
-        text = text.replace(secret, _BLANK)
-    return _LOGIN_IN_URL.sub(_BLANK, text)
+        text = text.replace(secret, REDACTED)
+    return _LOGIN_IN_URL.sub(REDACTED, text)

@@ -1,6 +1,6 @@
 #!/bin/bash
 # A sweep into a history, a check for regressions, and the page:
-# sbatch -p PARTITION -N NODES slurm/nightly.sbatch [options of collbench run]
+# sbatch -p PARTITION -N NODES slurm/nightly.sbatch [options of collbench nightly]
 #SBATCH --job-name=collbench-nightly
 #SBATCH --exclusive
 #SBATCH --mem=0
@@ -23,20 +23,13 @@ if ((SLURM_JOB_NUM_NODES > 1 && world > 2 && world % 2 == 0)) && ! [[ " $* " =~ 
   groups=(--pp 2 --group "world,pp")
 fi
 
-sweep_status=0
-sweep_and_check() {
-  collbench_on_all_nodes run "${groups[@]}" "$@" --out "$history" || sweep_status=$?
-  ((sweep_status != 2)) || exit 2
-  check_status=0
-  collbench_on_one_node regress "$history" || check_status=$?
-}
+status=0
+collbench_on_all_nodes nightly "${groups[@]}" "$@" --out "$history" || status=$?
 
-sweep_and_check "$@"
-if ((check_status == 3)); then
-  echo "A slowdown is unconfirmed, so the sweep runs again" >&2
-  sweep_and_check "$@"
+# torchrun turns every failure into 1. The job's last run has kept collbench's own code.
+if [[ $launcher == torchrun ]] && ((status == 1)); then
+  mapfile -t runs < <(grep -ls "\"SLURM_JOB_ID\": \"$SLURM_JOB_ID\"" "$history"/*/run.json)
+  kept=$(sed -n 's/^ "exit_code": \([1-9][0-9]*\),$/\1/p' /dev/null "${runs[@]}" | tail -n 1)
+  status=${kept:-1}
 fi
-page_status=0
-collbench_on_one_node dashboard "$history" --out "$history/index.html" || page_status=$?
-
-exit $((sweep_status ? sweep_status : check_status ? check_status : page_status))
+exit "$status"

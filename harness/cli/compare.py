@@ -8,11 +8,13 @@ import click
 
 from collbench.audit.verdict import Judgement
 from collbench.cli.config import config_option
+from collbench.cli.help import Command
 from collbench.cli.options import json_option, least_change_option
-from collbench.cli.values import PATH, SHARE
+from collbench.cli.stored import RUN_OR_FOLDER
+from collbench.cli.values import SHARE
 from collbench.core.naming import some
 from collbench.core.terminal import print_json, print_table, say, tell
-from collbench.core.units import format_size, format_time
+from collbench.core.units import format_size, time_cell
 from collbench.results.expectations import References
 from collbench.results.history.changes import Change, Rules
 from collbench.results.history.comparison import Comparison, compare
@@ -28,9 +30,9 @@ _SPREADS = {
 _MOST_LINES = 20
 
 
-@click.command("compare")
-@click.argument("a", type=PATH)
-@click.argument("b", type=PATH)
+@click.command("compare", cls=Command, examples=["collbench compare before latest"])
+@click.argument("a", type=RUN_OR_FOLDER)
+@click.argument("b", type=RUN_OR_FOLDER)
 @least_change_option
 @click.option("--spread", type=SHARE, help="The standard deviation between launches, where it is known.")
 @json_option
@@ -56,12 +58,12 @@ def compare_runs(a: Path, b: Path, min_change: float, spread: float | None = Non
 def _print(comparison: Comparison) -> None:
     for text in comparison.headlines[:_MOST_LINES] or ["Nothing is clearly slower or faster."]:
         say(text)
-    _say_rest(len(comparison.headlines))
+    _say_rest(len(comparison.headlines) - _MOST_LINES)
     say()
     _print_hosts(comparison)
     for title, changes in groupby(comparison.changes, title_of):
         say(title)
-        print_table([_line(each) for each in changes], left=("B is", "on", "ran as"))
+        print_table([_line(each) for each in changes], left=("B is", "on", "ran as"), keys=("size",))
         say()
     for text in comparison.not_compared:
         say(f"Not compared: {text}")
@@ -74,19 +76,20 @@ def _print(comparison: Comparison) -> None:
 
 
 def _print_hosts(comparison: Comparison) -> None:
+    """Every host of an audit. Of a sweep, those that have changed, unless all have alike."""
     hosts = comparison.hosts
-    # Where a sweep's hosts all fared alike, the tables of sizes say it all.
-    if comparison.verdicts or len({(each.verdict, each.cases_slower) for each in hosts} - {("too noisy", 0)}) > 1:
-        shown = hosts if comparison.verdicts else hosts[:_MOST_LINES]
-        print_table([_host_line(each) for each in shown], left=("host", "A", "B", "B is"))
-        if shown is not hosts:
-            _say_rest(len(hosts))
+    if not comparison.verdicts:
+        differ = len({(each.verdict, each.cases_slower) for each in hosts}) > 1
+        hosts = [each for each in hosts if differ and each.verdict in ("worse", "slower", "better", "faster")]
+    if shown := hosts if comparison.verdicts else hosts[:_MOST_LINES]:
+        print_table([_host_line(each) for each in shown], left=("host", "A", "B", "B is"), keys=("host",))
+        _say_rest(len(hosts) - len(shown))
         say()
 
 
 def _say_rest(count: int) -> None:
-    if count > _MOST_LINES:
-        say(f"... and {count - _MOST_LINES:,} more, which --json lists")
+    if count > 0:
+        say(f"... and {count:,} more, which --json lists")
 
 
 def _host_line(host: HostChange) -> dict[str, str]:
@@ -105,8 +108,8 @@ def _line(change: Change) -> dict[str, str]:
     worst = groups and groups[-1 if change.verdict == "faster" else 0]
     return {
         "size": format_size(change.size_bytes),
-        "A": format_time(change.a_us),
-        "B": format_time(change.b_us),
+        "A": time_cell(change.a_us),
+        "B": time_cell(change.b_us),
         "time": f"{change.change:+.1%}",
         "95% interval": f"{change.change_low:+.1%} to {change.change_high:+.1%}",
         "one group": f"{worst.change:+.1%}" if worst else "",

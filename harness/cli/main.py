@@ -36,6 +36,7 @@ _SECTIONS = {
     "Watch for changes": {
         "compare": "Say what is faster, slower or the same between two runs.",
         "regress": "Find and date the regressions in a history of runs.",
+        "nightly": "Sweep into a history, check it, and rebuild its page.",
         "dashboard": "Draw a run or a history as one HTML file.",
     },
 }

@@ -76,6 +76,18 @@ class Benchmark(ABC):
         return plain_report(run)
 
 
+class Reviewed(Benchmark):
+    """Goes on after its report. Both methods run on rank 0, in a thread, while the other ranks wait."""
+
+    @abstractmethod
+    def plan_repeat(self, run: Run) -> Plan | None:
+        """After a complete run: what to measure again, as a second run with a report of its own."""
+
+    @abstractmethod
+    def review(self, runs: list[Run]) -> int:
+        """Last of all, however the runs ended. Returns every rank's exit code."""
+
+
 def plain_report(run: Run, references: References | None = None) -> Report:
     """Its tables. It fails on a fault, and where nothing was measured."""
     statuses = {row.status for row in run.measurements}

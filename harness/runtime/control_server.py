@@ -44,6 +44,8 @@ class ControlServer:
         self.hosts: dict[int, str] = {}
         self.lost: dict[int, str] = {}  # rank -> why it is out of the run
         self.on_worker_message: Callable[[int, Reply | Trouble], None] = lambda rank, message: None
+        # Once the results are whole, it is no fault of the run's if printing them takes long.
+        self.watches_own_silence = True
         self._identity, self._silence_seconds = identity, silence_seconds
         self._on_signal, self._on_error = on_signal, on_error
         self._connections: dict[int, Connection[FromSupervisor]] = {}
@@ -99,10 +101,6 @@ class ControlServer:
             self.lost[rank] = why
             self.on_worker_message(rank, Lost(why, frozen))
 
-    def stop_watching_own_silence(self) -> None:
-        """Once the results are whole, it is no fault of the run's if printing them takes long."""
-        self._silence_seconds = None
-
     async def close(self, outcome: Exit, seconds: float) -> None:
         self._closing = True
         self.send(self._connections, outcome)
@@ -121,10 +119,9 @@ class ControlServer:
 
     def _was_silent(self) -> bool:
         """If this process was stopped for so long that the others left, their going is no fault of theirs."""
-        if self._silence_seconds and time.monotonic() - self._last_keep_alive >= self._silence_seconds:
-            self._on_error(
-                CollbenchError(f"rank 0 was frozen for over {self._silence_seconds:g} s, so the others left")
-            )
+        limit = self.watches_own_silence and self._silence_seconds
+        if limit and time.monotonic() - self._last_keep_alive >= limit:
+            self._on_error(CollbenchError(f"rank 0 was frozen for over {limit:g} s, so the others left"))
             return True
         return False
 

@@ -5,8 +5,10 @@ import io
 import signal
 import traceback
 import zlib
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
+from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 
 from collbench.backends.catalog import BACKENDS
@@ -17,10 +19,10 @@ from collbench.hosts.counters import counter_findings
 from collbench.launchers.identity import Identity
 from collbench.launchers.listeners import allow_connections, serve_store
 from collbench.launchers.rendezvous import stays_on_loopback
-from collbench.plans.benchmark import Allocation, Plan, Report
+from collbench.plans.benchmark import Allocation, Plan, Report, Reviewed
 from collbench.plans.rounds import Round
 from collbench.results.curves import calibrate
-from collbench.results.journal import Journal, now
+from collbench.results.journal import Journal, Run, now
 from collbench.results.recommendation import recommend
 from collbench.results.variations import compare_values
 from collbench.runtime.connection import GRACE_SECONDS
@@ -48,27 +50,62 @@ class Coordinator:
         self._pool: WorkerPool | None = None
         self._measuring: asyncio.Task[None] | None = None
         self._errors_told: set[str] = set()
+        self._was_signalled = False
 
     def interrupt(self, number: int) -> None:
+        self._was_signalled = True
         if self._info.state == "running" and self._measuring and self._measuring.cancel():
             self._info.state, self._info.error = "interrupted", f"It got {signal.Signals(number).name}."
             self._info.exit_code = 128 + number
 
     async def run(self) -> Exit:
         """Whatever goes wrong, the results are written and the supervisors hear the exit code."""
-        info = self._info
-        self._measuring = asyncio.create_task(self._measure())
-        with suppress(asyncio.CancelledError), self._aborting_on_error():
-            await self._measuring
-        self._display.stop()
-        self.server.stop_watching_own_silence()
+        await self._make_run(self._measure())
         if self._journal:
-            await self._conclude(self._journal)
+            await self._finish(self._journal.run)
+        info = self._info
         assert info.exit_code is not None
         outcome = Exit(info.exit_code, info.error, None if info.error is not None else self._document)
         # A large run's results take a while to reach thousands of ranks.
         await self.server.close(outcome, self._options.setup_seconds if outcome.document else GRACE_SECONDS)
         return outcome
+
+    async def _make_run(self, measuring: Coroutine[None, None, None]) -> None:
+        self.server.watches_own_silence = True
+        self._measuring = asyncio.create_task(measuring)
+        with suppress(asyncio.CancelledError), self._aborting_on_error():
+            await self._measuring
+        self._display.stop()
+        self.server.watches_own_silence = False
+        if self._journal:
+            self._conclude(self._journal)
+
+    async def _finish(self, first: Run) -> None:
+        benchmark, runs = self._benchmark, [first]
+        if isinstance(benchmark, Reviewed) and first.info.state == "complete":
+            try:
+                runs += await self._repeat(benchmark, first)
+            except Exception as error:  # the first run is whole, and the review says what stays unsettled
+                self._tell(error)
+        if self._pool:
+            with self._aborting_on_error():
+                await self._pool.close(run_is_whole=self._info.state == "complete")
+        if isinstance(benchmark, Reviewed) and self._journal:
+            try:
+                self._info.exit_code = await asyncio.to_thread(benchmark.review, runs)
+                self._journal.save_info()  # a launcher may hide the exit code
+            except Exception as error:
+                self._tell(error)
+                self._info.exit_code = self._info.exit_code or getattr(error, "exit_code", 1)
+
+    async def _repeat(self, benchmark: Reviewed, first: Run) -> list[Run]:
+        plan = await asyncio.to_thread(benchmark.plan_repeat, first)
+        if not (plan and self._pool) or self._was_signalled:
+            return []
+        self._journal = journal = Journal(self._options.out, _info_of_repeat(first))
+        self._info, self._display = journal.run.info, Display()
+        await self._make_run(self._follow(plan, self._pool))
+        return [journal.run]
 
     async def _measure(self) -> None:
         server, info, options = self.server, self._info, self._options
@@ -123,7 +160,7 @@ class Coordinator:
                 before, counters = counters, await pool.read_counters()
                 self._info.host_findings += counter_findings(before, counters, f"the stage '{stage}'")
 
-    async def _conclude(self, journal: Journal) -> None:
+    def _conclude(self, journal: Journal) -> None:
         info, run, report = self._info, journal.run, None
         if info.state == "running":
             info.state = "complete"
@@ -132,7 +169,7 @@ class Coordinator:
             for line in self.server.losses():
                 self._warn(line)
             info.calibration, info.variations = calibrate(run.measurements), compare_values(run.measurements)
-            info.recommendation = recommend(run)
+            info.recommendation = None if info.repeats else recommend(run)
             report = self._benchmark.report(run)
             if info.state == "complete":
                 info.exit_code = report.exit_code
@@ -148,9 +185,6 @@ class Coordinator:
         if report and (run.measurements or info.state != "aborted"):
             with self._aborting_on_error(), suppress(BrokenPipeError):
                 self._deliver(report)
-        if self._pool:
-            with self._aborting_on_error():
-                await self._pool.close(run_is_whole=info.state == "complete")
 
     def _deliver(self, report: Report) -> None:
         if self._embedded:
@@ -183,19 +217,28 @@ class Coordinator:
         except Exception as error:
             self._abort(error)
 
+    def _tell(self, error: Exception) -> None:
+        if str(error) not in self._errors_told:
+            self._errors_told.add(str(error))
+            if not isinstance(error, CollbenchError):
+                traceback.print_exception(error)
+            tell(f"Error: {error}")
+
     def _abort(self, error: Exception) -> None:
         """The first error is the one that the run keeps."""
         info = self._info
         if self._measuring:
             self._measuring.cancel()
         self._display.stop()
-        if str(error) not in self._errors_told:
-            self._errors_told.add(str(error))
-            if not isinstance(error, CollbenchError):
-                traceback.print_exception(error)
-            tell(f"Error: {error}")
+        self._tell(error)
         if info.state != "aborted":
             info.state, info.error, info.exit_code = "aborted", str(error), getattr(error, "exit_code", 1)
             if self._journal and info.finished:  # it has been saved as a good run
                 with self._aborting_on_error():
                     self._journal.save_info()
+
+
+def _info_of_repeat(first: Run) -> RunInfo:
+    info = deepcopy(first.info)
+    info.finished = info.exit_code = info.measurement_count = info.recommendation = None
+    return replace(info, started=now(), state="running", repeats=first.path.name, calibration=[], variations=[])

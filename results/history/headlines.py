@@ -22,8 +22,8 @@ def headlines(
             each for each in noted if (each.verdict, each.before.state, each.after.state) != ("same", "good", "good")
         ]
         return [f"Verdict: {verdicts[0]} -> {verdicts[1]}", *map(_host, noted), *slower, *faster]
-    failing = [fault_text(each) for each in faults if each.after in FAULTS]
-    return [*failing, *slower, *(fault_text(each) for each in faults if each.after not in FAULTS), *faster]
+    new = [each for each in faults if each.after in FAULTS and each.before not in FAULTS]
+    return [*map(fault_text, new), *slower, *map(fault_text, faults[len(new) :]), *faster]
 
 
 def side_text(side: HostSide) -> str:

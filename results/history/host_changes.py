@@ -55,7 +55,7 @@ class Fault:
 
 
 def find_faults(history: History, a: Rows, b: Rows) -> list[Fault]:
-    """Those of B first."""
+    """Those that are new in B come first, then those that remain."""
     # A row without a figure does not say how it would have been timed.
     keys = [key_of(sweep, without=CIRCUMSTANCES) for sweep in history.sweeps]
     sweeps = {key: {**sweep, **dict.fromkeys(CIRCUMSTANCES)} for key, sweep in zip(keys, history.sweeps, strict=True)}
