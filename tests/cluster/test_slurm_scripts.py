@@ -157,6 +157,12 @@ def test_a_first_night_starts_a_history_and_its_page(slurm, launcher):
     assert "node1" in Path("collbench-history/index.html").read_text()
 
 
+def test_the_nightly_job_keeps_the_exit_code_that_torchrun_hides(slurm):
+    Path("file").touch()
+    job = submit(slurm, "nightly.sbatch", f"{SMALL} --report file/check.md", launcher="torchrun").finish(2)
+    assert json.loads(job.stdout)["exit_code"] == 2
+
+
 def test_the_nightly_job_fails_after_a_link_is_slowed_and_names_it(slurm):
     def night(expect):
         arguments = "--backend gloo --op all_reduce -b 1M -e 1M"
