@@ -143,15 +143,16 @@ class Coordinator:
                 journal.discard()
             raise
         journal.save_info()
+        # A repeat uses it too: another would give its communicators the names that the store already holds.
+        self._executor = Executor(self._pool, self._record, self._warn, info.host_findings.append)
         await self._follow(plan, self._pool)
 
     async def _follow(self, plan: Plan, pool: WorkerPool) -> None:
-        executor = Executor(pool, self._record, self._warn, self._info.host_findings.append)
         round_: Round | None = next(plan.rounds, None)
         self._display.start(plan.case_count)
         counters = await pool.read_counters() if round_ and round_.stage else {}
         while round_:
-            rows, stage = await executor.run(round_, self._display.case_done), round_.stage
+            rows, stage = await self._executor.run(round_, self._display.case_done), round_.stage
             try:
                 round_ = plan.rounds.send(rows)
             except StopIteration:

@@ -165,7 +165,7 @@ def test_the_nightly_job_keeps_the_exit_code_that_torchrun_hides(slurm):
 
 def test_the_nightly_job_fails_after_a_link_is_slowed_and_names_it(slurm):
     def night(expect):
-        arguments = "--backend gloo --op all_reduce -b 1M -e 1M"
+        arguments = "--backend gloo --op all_reduce --sizes 512K,768K,1M"
         return submit(slurm, "nightly.sbatch", arguments, nodes=4, history="nights").finish(expect)
 
     for _ in range(4):
