@@ -22,15 +22,14 @@ from collbench.workloads.catalog import SWEEP_OPS, WORKLOADS
 
 _PARAMETERS = [parameter for workload in WORKLOADS for parameter in workload.parameters]
 _KINDS: dict[str, Any] = {"size": Size(), "count": COUNT, "fraction": Number("fraction", 0, 1)}
+_PROGRAM = re.compile(r"^(?:[^=]*/)?(\w+)_perf(?:_mpi)?$")
 
 
 class _Ops(Names):
     """An op may be named by its program in nccl-tests, with or without its folder."""
 
     def parse(self, text: str) -> tuple[str, ...]:
-        return super().parse(
-            ",".join(re.sub(r"^(?:.*/)?(\w+)_perf(?:_mpi)?$", r"\1", each) for each in text.split(","))
-        )
+        return super().parse(",".join(_PROGRAM.sub(r"\1", each) for each in text.split(",")))
 
 
 class _Root(Value):
@@ -46,7 +45,9 @@ class _Root(Value):
 
 class _Run(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """In nccl-tests, --op is the long form of -o."""
+        """A pasted line begins with its program, and has --op as the long form of -o."""
+        if args and _PROGRAM.match(args[0]):
+            args = ["--op", *args]
         words = list(args)
         for index, word in enumerate(args):
             flag, joined, value = word.partition("=")

@@ -56,6 +56,10 @@ def test_sizes(arguments, sizes):
     assert [case.size_bytes / 1024 for case in cases(arguments)] == sizes
 
 
+def test_a_line_may_begin_with_its_program():
+    assert asked("./build/all_gather_perf_mpi -b 8") == asked("--op all_gather -b 8")
+
+
 def test_every_root_repeats_only_the_ops_that_have_one():
     assert [case.root for case in cases("--op all_reduce,gather --sizes 1K -r all")] == [None, 0, 1, 2, 3]
 
