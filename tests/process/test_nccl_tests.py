@@ -57,6 +57,11 @@ def test_nothing_calls_an_unchecked_run_checked():
         assert "the data of all_reduce" in " ".join(document(f"judge {path}", None)["not_covered"])
 
 
+def test_an_op_made_of_several_runs_without_its_check():
+    rows = collbench("run --sizes 4K -c 0 -n 2 --op grad_alltoall_sum,cp_exchange,matmul_all_reduce --json").rows
+    assert [(row["status"], row["relative_error"]) for row in rows[:4]] == [("ok", None)] * 4
+
+
 def test_graphs_replay_the_calls_on_a_gpu():
     (row,) = collbench(f"{ONE} -n 20 -G 6 -c 0", program=stand_in("simulated_gpu")).rows
     assert (row["mode"], row["timing"], row["calls_per_sample"], len(row["samples_us"])) == ("graph", "gated", 24, 5)

@@ -23,6 +23,8 @@ _GRADIENT_PERIOD = 8191
 class _GradientSum(ReduceScatter):
     """A sum of gradients, with its error on normally distributed ones."""
 
+    _error: float | None = None  # until it is checked
+
     def result(self, target: Tensor) -> Tensor:
         return target
 

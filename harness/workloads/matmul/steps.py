@@ -31,6 +31,7 @@ class _Operands:
         self.right, self._product = self._empty(self._k, self._n), self._empty(self._rows, self._n)
         self._gathered = self._empty(self._rows * self._gathers, self._k)
         self._scattered = self._empty(self._share * self._scatters, self._n)
+        self._randomize()  # there may be no check
 
     def unfused(self, left: Tensor, right: Tensor) -> Tensor | tuple[Tensor, Tensor]:
         if self._gathers:
@@ -55,10 +56,13 @@ class _Operands:
         due = self._due_left()
         pairs = zip((result,) if isinstance(result, Tensor) else result, (due[:, columns], due), strict=False)
         mismatches = [_compare(found, expected) for found, expected in pairs]
-        # Timed on random values: zeros draw less power, and so run faster.
+        self._randomize()
+        return next(filter(None, mismatches), None)
+
+    def _randomize(self) -> None:
+        """Timed on random values: zeros draw less power, and so run faster."""
         self.left.normal_()
         self.right.normal_(std=self._k**-0.5)
-        return next(filter(None, mismatches), None)
 
     def _terms(self, group_rank: int) -> patterns.Pattern:
         summed = 1 if self._gathers else self._comm.size
