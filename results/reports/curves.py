@@ -5,6 +5,7 @@ from collections.abc import Callable
 from collbench.core.cells import overlap_cells, print_troubles, shared_mark, status_cell, time_cells
 from collbench.core.grouping import grouped
 from collbench.core.naming import counted, some, spans
+from collbench.core.ops import moves_data
 from collbench.core.records import Measurement
 from collbench.core.series import method_details
 from collbench.core.terminal import print_table, say
@@ -61,7 +62,8 @@ def title(rows: list[Measurement], groups: int, shown: str = "median") -> str:
         members = f"{groups} groups of {members}{together}, {shown} group"
     elif first.group != "world":
         members = f"group {first.group_index}, ranks {spans(first.ranks)}"
-    cycles = sum((row.size_bytes, row.group_index) == (first.size_bytes, first.group_index) for row in rows)
+    cases = [(row.size_bytes, row.group_index) for row in rows]
+    cycles = cases.count(max(cases))  # by the largest size, since nccl-tests rounds several small ones to 0
     parts = [
         first.dtype,
         first.redop,
@@ -105,7 +107,7 @@ def size_line(rows: list[Measurement], groups: int, expected: Callable[[Measurem
         **overlap_cells(row),
         "ran as": "/".join(filter(None, (row.algorithm, row.protocol))),
     }
-    if len(rows) > 1:
+    if groups > 1 or (len(rows) > 1 and (row.size_bytes or not moves_data(row.op))):
         slowest = (_fastest_first(rows) or rows)[-1]
         named = f"{slowest.group_index}: ranks {some(map(str, slowest.ranks), ',')} on {some(slowest.hosts, ',')}"
         line["slowest time"] = time_cell(slowest.time_us)

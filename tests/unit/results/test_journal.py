@@ -91,6 +91,11 @@ def test_a_slow_cycle_shows_beside_the_median():
     assert "median of 3 cycles" in shown and "125.0 us" in shown and "4.000 ms" in shown
 
 
+def test_sizes_that_round_to_nothing_are_no_cycles():
+    shown = show(written(row(0), row(0), row(1024))).stdout
+    assert "cycles" not in shown and "slowest" not in shown
+
+
 def test_the_table_has_the_median_and_names_the_slowest_group():
     rows = [
         row(10**6, time_us, group="dp", group_index=index, ranks=[index, index + 3], hosts=[f"[red]n{index}\x1b[2J"])
