@@ -11,6 +11,7 @@ from collbench.backends.catalog import BACKENDS
 from collbench.core.errors import UsageError, WrongWorld
 from collbench.core.records import RunInfo
 from collbench.launchers import rendezvous
+from collbench.launchers.binding import make_room_for
 from collbench.launchers.identity import Identity, identify, node_name
 from collbench.launchers.listeners import Address, listen
 from collbench.launchers.mpirun import restart_under_mpirun
@@ -34,6 +35,8 @@ def launch(job: Job) -> Exit:
     # The loop is never closed, so that its handlers keep SIGTERM from ending the process before it has its code.
     loop = asyncio.new_event_loop()
     identity = identify(os.environ, job.options.ranks, job.options.ranks_per_process)
+    if job.options.ranks_per_process:
+        make_room_for(job.options.ranks_per_process)
     return _launch_rank(job, identity, loop) if identity else _launch_alone(job, loop)
 
 
