@@ -26,7 +26,7 @@ def history_page(check: HistoryCheck, judge: Judge) -> str:
                 raise
             entries.append(unreadable(run, str(error)))
     latest = next((each for each in reversed(entries) if not each.is_repeat), entries[-1])
-    title = "history" if len(runs) > 1 else "acceptance report" if latest.cells["verdict"] else "report"
+    title = "history" if len(runs) > 1 else "acceptance report" if latest.is_audit else "report"
     sections = history_sections(check, entries) if len(runs) > 1 else []
     return _page(title, sections, check.history.passed_over, entries, latest)
 

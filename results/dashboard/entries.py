@@ -33,6 +33,7 @@ class Entry:
     started: str
     cells: dict[str, str]  # its line in the table of runs
     tone: Tone
+    is_audit: bool
     is_repeat: bool
     faults: int
     sections: str  # packed
@@ -58,7 +59,7 @@ def entry_of(folder: Path, judge: Judge, keep: bool) -> Entry:
 def unreadable(summary: Summary, reason: str) -> Entry:
     section = Section("verdict", "This run cannot be shown", [Item(reason)], tone="fault")
     cells = {"label": "", "verdict": "", "state": reason}
-    return Entry(printable(summary.path.name), summary.started, cells, "fault", False, 0, packed([section]))
+    return Entry(printable(summary.path.name), summary.started, cells, "fault", False, False, 0, packed([section]))
 
 
 def _entry(run: Run, judge: Judge) -> Entry:
@@ -78,4 +79,5 @@ def _entry(run: Run, judge: Judge) -> Entry:
         sections = packed(run_sections(run, assessment))
     cells = {name: printable(text) for name, text in cells.items()}
     tone = tone_of(run, assessment)
-    return Entry(printable(run.path.name), info.started, cells, tone, bool(info.repeats), len(faulty), sections)
+    name, is_audit, is_repeat = printable(run.path.name), bool(info.verdict), bool(info.repeats)
+    return Entry(name, info.started, cells, tone, is_audit, is_repeat, len(faulty), sections)

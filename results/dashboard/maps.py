@@ -41,10 +41,10 @@ def node_views(run: Run, expectations: Expectations, findings: list[Finding]) ->
 def _node_view(
     rows: Rows, seats: list[RankInfo], expectations: Expectations, named: dict[str, Finding]
 ) -> tuple[float, View] | None:
-    if len({tuple(row.hosts) for row in rows}) < 2:
+    groups = [(_rate(row), _ends(row, seats)) for row in rows]
+    if len({frozenset(ends) for _, ends in groups}) < 2 or len({host for row in rows for host in row.hosts}) < 2:
         return None
     enough = expectations.references.thresholds.peers
-    groups = [(_rate(row), _ends(row, seats)) for row in rows]
     best: dict[End, float] = defaultdict(float)
     for rate, ends in groups:
         for end in ends:
@@ -140,7 +140,7 @@ def _sweeps(rows: Rows, *across: str) -> Iterator[Rows]:
     faults = grouped((row for row in rows if row.status in FAULTS), job)
     rated = (row for row in rows if row.status == "ok" and row.busbw_gb_per_s)
     for own in grouped(rated, lambda row: key_of(sweep_of(row), (*across, *CIRCUMSTANCES))).values():
-        failed = [row for row in faults.get(job(own[0]), ()) if row.source != "collbench" or row.dtype == own[0].dtype]
+        failed = [row for row in faults.get(job(own[0]), ()) if row.dtype in (None, own[0].dtype)]
         yield at_largest_size(own) + failed
 
 

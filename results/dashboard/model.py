@@ -31,7 +31,7 @@ class Chart:
     x: str  # a column
     y: dict[str, str]  # the column of each line
     log: str = ""  # the axes that are logarithmic
-    by: str | None = None  # a line for each value of this column
+    by: list[str] = field(default_factory=list)  # the columns that name a line, or a bar
     where: dict[str, str] = field(default_factory=dict)  # only the rows with these cells
     rules: list[Rule] = field(default_factory=list)
     hosts: list[str] = field(default_factory=list)  # of a map of pairs, in order

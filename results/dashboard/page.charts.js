@@ -39,6 +39,7 @@ const highest = (values) => values.reduce((a, b) => Math.max(a, b), -Infinity);
 const range = (count) => Array.from({ length: count }, (_, index) => index);
 const clipped = (text, room) => (text.length * LETTER > room ? `${text.slice(0, Math.max(room / LETTER - 1, 1))}…` : text);
 const colour = (index) => `var(--line${index % 6})`;
+const nameOf = (chart, table, row) => chart.by.map((column) => table[column][row]).join(", ");
 const cross = (x, y, size) => make("path", { class: "failed", d: `M${x} ${y}l${size} ${size}m0 ${-size}l${-size} ${size}` });
 
 // An axis has `at`, from a value to a share of its length, and `ticks`, which always reach around the values.
@@ -81,7 +82,7 @@ function drawLines(chart, view, rows, width) {
   const { table } = view;
   const dated = chart.x === "started";
   const placeOf = (cell) => (dated ? Date.parse(`${cell}Z`) : read(cell)?.value);
-  const parts = chart.by ? [...Map.groupBy(rows, (row) => table[chart.by][row])] : [[null, rows]];
+  const parts = chart.by ? [...Map.groupBy(rows, (row) => nameOf(chart, table, row))] : [[null, rows]];
   const lines = Object.entries(chart.y).flatMap(([name, column]) =>
     parts.map(([part, own]) => ({
       name: part ?? name,
@@ -165,10 +166,10 @@ function drawBars(chart, { table }, rows, width) {
   for (const [index, row] of rows.entries()) {
     const [end, top] = [across(figures[index]?.value ?? 0), index * 36 + 20];
     const figure = figures[index] ? table[column][row] : table.status?.[row];
-    points.push({ row, left: end, top: top + 7, text: `${table[chart.x][row]}: ${figure}` });
+    points.push({ row, left: end, top: top + 7, text: `${nameOf(chart, table, row)}: ${figure}` });
     shapes.push(
       make("rect", { x: 6, y: top, width: end - 6, height: 14, fill: colour(0) }),
-      make("text", { class: "label", x: 6, y: top - 4 }, `${clipped(table[chart.x][row], width - 80)}: ${figure}`),
+      make("text", { class: "label", x: 6, y: top - 4 }, `${clipped(nameOf(chart, table, row), width - 80)}: ${figure}`),
     );
   }
   return { height: bottom + 20, shapes, points };

@@ -21,7 +21,8 @@ function address(changes) {
 
 const go = (changes) => (location.hash = address(changes));
 const following = (link) => ({ op: "", group: "", ...link });
-const anchor = (link, text, more) => make("a", { href: address(following(link)), ...more }, text);
+const again = (event) => event.target.hash === location.hash && open(); // which is no change of address
+const anchor = (link, text, more) => make("a", { href: address(following(link)), click: again, ...more }, text);
 
 function menu(label, key, options, chosen, more) {
   const select = make("select", { id: `menu-${key}`, change: () => go({ [key]: select.value, ...more }) });
@@ -114,7 +115,7 @@ function sectionOf(section) {
   const hasMenu = views.length > 1 && !printing;
   const [items, rest] = firstOf(section.items ?? [], section.id, FIRST_ROWS);
   const itemOf = ({ label, text, tone, link }) =>
-    make("li", { "data-tone": tone }, label && [make("b", {}, `${label}:`), " "], make("span", {}, text), link && [" ", anchor(link, "Show", { class: "go" })]);
+    make("li", { "data-tone": tone }, label && [make("b", {}, `${label}:`), " "], make("span", {}, text.split(/(?<=\n)/).map((line, index) => (index ? make("small", {}, line) : line))), link && [" ", anchor(link, "Show", { class: "go" })]);
   return make(
     "section", { id: section.id, tabindex: -1, "data-tone": section.tone },
     make("h2", {}, section.title),
@@ -148,7 +149,7 @@ function render() {
   const parts = [narrowed.length && make("p", {}, `Only the charts of ${narrowed.join(" and ")} are shown.`), ...overview.sections.map(sectionOf), runHeading(), ...run.sections.map(sectionOf)];
   main.replaceChildren(...parts.filter(Boolean));
   // Each step measures everything before it changes anything, which spares the browser a layout for each.
-  const widths = undrawn.map(([holder]) => holder.clientWidth);
+  const widths = undrawn.map(([holder]) => Math.max(holder.clientWidth, 240));
   for (const [index, each] of undrawn.entries()) drawChart(...each, widths[index], (link) => go(following(link)));
   for (const form of ["tight", "cards"]) {
     const wide = [...main.querySelectorAll("table")].filter((table) => table.offsetWidth > table.parentNode.clientWidth + 1);

@@ -68,7 +68,7 @@ def run_sections(run: Run, assessment: Assessment) -> list[Section]:
                 "nodes",
                 "Nodes and rails",
                 views=maps.node_views(run, expectations, verdict.findings if verdict else []),
-                note="Each one's best group, as a share of the median on like hardware; the slowest first. "
+                note="Each one's best group, as a share of the median on like hardware; slow ones first. "
                 "\N{GREATER-THAN OR EQUAL TO} and ? mark one that ran only with partners which may be the cause.",
             ),
             Section(
@@ -92,7 +92,7 @@ def run_sections(run: Run, assessment: Assessment) -> list[Section]:
     heading = Section(
         "verdict",
         f"Verdict: {text}" if text else "No verdict",
-        [*_verdict_items(run, assessment, charts), *_outcome_items(run)],
+        [*_alarms(run), *_verdict_items(run, assessment, charts), *_remarks(run)],
         [View("Tested again", table_of(retests))] if retests else [],
         tone=tone_of(run, assessment),
     )
@@ -106,6 +106,8 @@ def _verdict_items(run: Run, assessment: Assessment, charts: list[Section]) -> I
     if not (verdict := assessment.verdict or stored):
         yield Item("collbench audit gives one, and so does --link-rate or --baseline here.")
         return
+    yield Item(verdict.bad_hosts or "none", "Bad hosts")
+    yield Item(verdict.good_hosts or "none", "Good hosts")
     for each in verdict.findings:
         yield Item(each.message, f"{each.severity} ({each.kind})", each.severity, _chart_of(each, charts))
     if stored and assessment.verdict:
@@ -115,8 +117,6 @@ def _verdict_items(run: Run, assessment: Assessment, charts: list[Section]) -> I
             if (each.kind, each.severity, each.local_rank, *each.hosts) not in standing:
                 label = f"stored {each.severity} ({each.kind}), not found here"
                 yield Item(each.message, label, "warning", _chart_of(each, charts))
-    yield Item(verdict.bad_hosts or "none", "Bad hosts")
-    yield Item(verdict.good_hosts or "none", "Good hosts")
     yield from map(Item, verdict.remarks())
 
 
@@ -140,20 +140,25 @@ def _chart_of(finding: Finding, charts: list[Section]) -> Link | None:
     return next(({"at": name} for name in ("stages", "sizes") if name in sections), None)
 
 
-def _outcome_items(run: Run) -> Iterator[Item]:
-    info = run.info
-    yield from map(Item, conclusions(info))
-    if recommendation := recommendation_of(run):
-        yield Item(recommendation.message)
+def _alarms(run: Run) -> Iterator[Item]:
+    if (info := run.info).state != "complete":
+        yield Item(f"It is {info.state}. {info.error or ''}".strip(), "The run did not come to its end", "fault")
     if faults := faults_text(run):
         yield Item(faults, "Cases", "fault", {"at": "troubles"})
-    if info.state != "complete":
-        yield Item(f"It is {info.state}. {info.error or ''}".strip(), "The run did not come to its end", "fault")
-    yield from (Item(text, "Warning", "warning") for text in info.warnings)
+
+
+def _remarks(run: Run) -> Iterator[Item]:
+    yield from map(Item, conclusions(run.info))
+    if recommendation := recommendation_of(run):
+        yield Item(recommendation.message)
+    yield from (Item(text, "Warning", "warning") for text in run.info.warnings)
 
 
 def _troubles(run: Run) -> Iterator[View]:
     rows = sorted((row for row in run.measurements if row.status != "ok"), key=lambda row: row.status not in FAULTS)
+    alike = grouped(
+        rows, lambda row: (row.status, row.op, row.group, row.stage, row.reason, *row.hosts * (row.status in FAULTS))
+    )
     lines = [
         {
             "status": status,
@@ -163,13 +168,10 @@ def _troubles(run: Run) -> Iterator[View]:
             "hosts": host_list({host for row in own for host in row.hosts}),
             "reason": reason or "",
         }
-        for (status, op, group, stage, reason, *_), own in grouped(
-            rows,
-            lambda row: (row.status, row.op, row.group, row.stage, row.reason, *row.hosts * (row.status in FAULTS)),
-        ).items()
+        for (status, op, group, stage, reason, *_), own in alike.items()
     ]
     if lines:
-        yield View("Cases", table_of(lines), tones=["fault" if line["status"] in FAULTS else "" for line in lines])
+        yield View("Cases", table_of(lines), tones=["fault" if status in FAULTS else "" for status, *_ in alike])
 
 
 def _thresholds(run: Run, assessment: Assessment) -> View:

@@ -64,8 +64,8 @@ def history_sections(check: HistoryCheck, entries: list[Entry]) -> list[Section]
 def _runs(entries: list[Entry]) -> Section:
     newest = entries[::-1]
     items = [
-        Item(f"{each.cells['verdict']}, in run {each.name}", "Latest verdict", each.tone, _opening(each))
-        for each in [each for each in newest if each.cells["verdict"] and not each.is_repeat][:1]
+        Item(f"{each.cells['verdict']}, in run {each.name}", "Latest audit", each.tone, _opening(each))
+        for each in [each for each in newest if each.is_audit][:1]
     ]
     if faulty := [each for each in newest if each.faults]:
         cases = counted(sum(each.faults for each in faulty), "case")

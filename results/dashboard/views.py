@@ -1,9 +1,10 @@
 """A run's tables, as `show` prints them, and their charts."""
 
 from collections.abc import Iterator
+from typing import Literal
 
 from collbench.core.grouping import grouped
-from collbench.core.naming import some
+from collbench.core.naming import host_list
 from collbench.core.records import CIRCUMSTANCES, Measurement
 from collbench.core.series import common, describe, key_of, sweep_of
 from collbench.core.stages import Stage, is_on_rail, stage_of
@@ -11,6 +12,7 @@ from collbench.core.units import format_rate, format_size, rate_cell, time_cell
 from collbench.results.curves import by_curve, landmarks
 from collbench.results.dashboard.model import Chart, Rule, View, table_of
 from collbench.results.expectations import Expectations
+from collbench.results.expectations.expectations import SMALLEST_JUDGED_BYTES
 from collbench.results.journal import Run
 from collbench.results.reports.curves import is_it_normal, median_row, size_line, summary_of, title
 from collbench.results.reports.variations import caption, tables_of
@@ -57,19 +59,19 @@ def size_views(rows: Rows, expectations: Expectations) -> Iterator[View]:
 
 
 def _median_and_slowest(table: dict[str, list[str]], column: str) -> dict[str, str]:
-    slowest = f"slowest {column}"
-    return {"median group": column, "slowest group": slowest} if slowest in table else {column: column}
+    slowest, of = f"slowest {column}", " group" * ("slowest group" in table)  # else of several cycles
+    return {f"median{of}": column, f"slowest{of}": slowest} if slowest in table else {column: column}
 
 
 def stage_views(run: Run, in_bits: bool) -> Iterator[View]:
     if lines := stage_lines(run, in_bits):
         named = [line | {"slowest group": _named(rows[0], run) if rows else "-"} for line, rows in lines]
-        yield View("Stages", table_of(named), tones=["fault" if line["not ok"] else "" for line in named])
+        yield View("Stages", table_of(named))
 
 
 def _named(row: Measurement, run: Run) -> str:
     on_rail = is_on_rail(row) and row.ranks[0] < len(run.info.seats)
-    return some(row.hosts) + (f", rail {run.info.seats[row.ranks[0]].local_rank}" if on_rail else "")
+    return host_list(row.hosts) + (f", rail {run.info.seats[row.ranks[0]].local_rank}" if on_rail else "")
 
 
 def growth_views(run: Run, expectations: Expectations, in_bits: bool) -> Iterator[View]:
@@ -87,7 +89,7 @@ def growth_views(run: Run, expectations: Expectations, in_bits: bool) -> Iterato
     found: list[tuple[str, Measurement, dict[str, str]]] = []
     for cells, rows in stage_lines(run, in_bits):
         # The other stages are retests, or load the fabric in another way. A small message's line holds times.
-        if rows and stage_of(rows[0]) in (Stage.PAIRS, Stage.BLOCKS) and cells["op"] == rows[0].op:
+        if rows and stage_of(rows[0]) in (Stage.PAIRS, Stage.BLOCKS) and rows[0].size_bytes >= SMALLEST_JUDGED_BYTES:
             nodes = min(len(row.hosts) for row in rows)
             found.append((f"{rows[0].op} on rails", rows[0], line(rows[0], nodes, cells["median"], cells["slowest"])))
     rated = [row for row in plain(run.measurements) if row.status == "ok" and row.busbw_gb_per_s and row.hosts]
@@ -100,7 +102,7 @@ def growth_views(run: Run, expectations: Expectations, in_bits: bool) -> Iterato
                 found.append((heading, slowest, line(slowest, nodes, *rates)))
     for heading, points in grouped(found, lambda each: each[0]).items():
         if len(points) > 1:
-            table = table_of(sorted((cells for _, _, cells in points), key=lambda cells: int(cells["nodes"])))
+            table = table_of([cells for _, _, cells in sorted(points, key=lambda point: len(point[1].hosts))])
             lines = {"median group": "median", "slowest group": "slowest"} | {n: n for n in table.keys() & {"ceiling"}}
             chart = Chart("lines", "Bus bandwidth", "nodes", lines, "x")
             yield View(heading, table, [chart], op=points[0][1].op, group=points[0][1].group)
@@ -137,10 +139,10 @@ def moe_views(rows: Rows) -> Iterator[View]:
             continue
         for heading, lines in workload.tables(own):
             table = table_of(lines)
-            step = "form" if "form" in table else "step"
-            kind, x, by = ("lines", swept, "backend") if len(set(table[swept])) > 1 else ("bars", "backend", None)
-            charts = [
-                Chart(kind, f"Time of {name}", x, {"time": "time"}, "xy" * bool(by), by, {step: name})  # type: ignore[arg-type]
-                for name in dict.fromkeys(table[step] if "time" in table else ())
-            ]
-            yield View(heading, table, charts, group=own[0].group)
+            by = [name for name in ("form", "backend") if name in table]
+            kind: Literal["lines", "bars"] = (
+                "lines" if len({(row.shape or {}).get(swept) for row in own}) > 1 else "bars"
+            )
+            steps = {f"Time of {step}": {"step": step} for step in table.get("step", ())} or {"Time": {}}
+            charts = [Chart(kind, name, swept, {"time": "time"}, "xy", by, where) for name, where in steps.items()]
+            yield View(heading, table, charts if "time" in table else [], group=own[0].group)

@@ -10,6 +10,7 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from collbench.core.grouping import grouped
+from collbench.core.naming import host_list
 from collbench.core.units import format_rate, format_size, format_time, rate_cell, time_cell
 from support.commands import need
 from support.histories import date_of, noisy_times, rows_of, store
@@ -121,7 +122,7 @@ def test_an_audits_figures_are_those_of_judge_and_show(opened):
     judged, shown, page = document(f"judge {run}", 1), document(f"show {run}"), opened(run)
     texts = page.locator("#verdict li span").all_text_contents()
     findings = [each["message"] for each in judged["findings"]]
-    assert texts[: len(findings) + 2] == [*findings, judged["bad_hosts"], judged["good_hosts"]]
+    assert texts[: len(findings) + 3] == ["2 timeout", judged["bad_hosts"], judged["good_hosts"], *findings]
     assert all(any(text in each for each in texts) for text in judged["held_to"] + judged["not_covered"])
     rows = shown["measurements"]
     stages = grouped(rows, lambda each: (each["stage"], each["op"] + ", small" * (each["size_bytes"] == 8)))
@@ -131,7 +132,7 @@ def test_an_audits_figures_are_those_of_judge_and_show(opened):
             format_time(each["time_us"]) if "small" in key[1] else format_rate(each["busbw_gb_per_s"])
             for each in (ordered[len(ordered) // 2], ordered[0])
         ]
-        assert line.pop("slowest group").startswith(", ".join(ordered[0]["hosts"][:8]))
+        assert line.pop("slowest group").startswith(host_list(ordered[0]["hosts"]))
         assert list(line.values()) == [*key, str(len(own)), *figures, str(len(own) - len(ordered) or "")]
     assert sum(int(line["cases"]) for line in table(page, "troubles")) == sum(each["status"] != "ok" for each in rows)
     pairs = stages["2 nodes", "all_reduce"]
@@ -173,6 +174,11 @@ def test_a_node_that_ran_only_with_a_slow_one_is_not_red(opened):
     page = opened(store("h", 0, rows))
     assert [line["share"] for line in table(page, "nodes")][:3] == ["≥25%", "≥25%", "100%"]
     assert page.locator("#nodes td[style*='--slow']").count() == 0
+
+
+def test_a_bad_rail_between_two_nodes_is_shown_on_both_and_blamed_on_neither(opened):
+    lines = table(opened(store_audit("h", 2, [(1, 2, 0.5)])), "nodes")
+    assert [[name for name, cell in line.items() if cell.startswith("≥")] for line in lines] == [["rail 2"]] * 2
 
 
 def test_other_thresholds_are_shown_with_the_stored_verdict_beside_the_new(opened):
@@ -234,6 +240,26 @@ def test_a_historys_figures_are_those_of_regress_and_show(opened):
     expect(settled(page).locator("#run h2")).to_contain_text(first.name)
     rows = document(f"show {first}")["measurements"][:25]
     assert [line["time"] for line in table(page, "sizes")] == [time_cell(each["time_us"]) for each in rows]
+
+
+def test_a_trend_has_the_median_and_the_slowest_group_of_each_night(opened):
+    runs = [store_layout("h", slow, night, seed=night) for night, slow in enumerate((None, "n1", None))]
+    page = opened("h", "#group=tp&size=1+MiB")
+    page.click("#table-trends")
+    for line, run in zip(table(page, "trends"), reversed(runs), strict=True):
+        rows = document(f"show {run}")["measurements"]
+        groups = median_and_slowest(each for each in rows if (each["group"], each["size_bytes"]) == ("tp", 2**20))
+        assert [line["median group"], line["slowest group"]] == [time_cell(each["time_us"]) for each in groups]
+
+
+def test_logs_of_several_node_counts_show_bandwidth_as_the_group_grows(opened):
+    for hosts, busbw in (("ab", 40), ("cd", 30), ("abcd", 20)):
+        Path(f"{hosts}.log").write_text(nccl_log(hosts=hosts, per_host=1, busbw=busbw))
+    page = opened(document("import ab.log cd.log abcd.log")["path"])
+    assert [(line["nodes"], line["median"], line["slowest"]) for line in table(page, "growth")] == [
+        ("2", "40.00 GB/s", "30.00 GB/s"),
+        ("4", "20.00 GB/s", "20.00 GB/s"),
+    ]
 
 
 def test_every_run_of_a_folder_is_there_with_its_own_faults_and_figures(opened):
@@ -307,7 +333,7 @@ def test_before_and_after_a_repair_has_each_host_and_both_audits(opened):
         for cell, side in ((line["A"], each["before"]), (line["B"], each["after"])):
             assert cell == side["state"] + (f", {format_rate(rate)}" if (rate := side["busbw_gb_per_s"]) else "")
     expect(page.locator("#verdict h2")).to_have_text("Verdict: pass")
-    follow(page, "sides", "A: ")
+    follow(page, "sides", "A: 2")
     expect(page.locator("#verdict h2")).to_have_text("Verdict: fail")
 
 
