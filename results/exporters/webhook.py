@@ -72,7 +72,7 @@ def _read_state(path: Path) -> _State:
 
 
 def _outcome(check: HistoryCheck | None, problem: str | None) -> list[list[str]]:
-    outcome = [["problem"]] if problem else []
+    outcome = [["measuring failed" if check else "not checked"]] if problem else []
     if check:
         for name in ("regressions", "unconfirmed"):
             outcome += [sorted({_name(check, name, each) for each in line.members}) for line in check.sections[name]]
@@ -93,7 +93,7 @@ def _has_news(outcome: list[list[str]], other: list[list[str]]) -> bool:
 
 
 def _message(folder: Path, check: HistoryCheck | None, problem: str | None) -> str:
-    lines = [f"{folder.absolute()}", *filter(None, [problem, check and check.summary])]
+    lines = [f"{folder.absolute()}", *filter(None, [problem, check.summary if check else None])]
     word = "FAILED"
     if check:
         word = word if problem else {0: "passed", 1: word, 3: "unconfirmed"}[check.exit_code]

@@ -115,11 +115,11 @@ def _pairs(history: History, sides: list[list[int]]) -> Iterator[tuple[str, Pair
         if all(len({ranks for ranks, _ in left}) == 1 for left in (in_a - in_b, in_b - in_a)):
             matches.append((in_a - in_b, in_b - in_a))
         for of_a, of_b in matches:
-            chosen = (
+            own_a, own_b, around = (
                 own[np.isin(own["sweep"], [each.sweep for each in series if shapes[each.sweep] in wanted])]
                 for own, wanted in ((a, of_a), (b, of_b), (others, of_a))
             )
-            yield json.dumps([axis, sorted(of_a), sorted(of_b)]), Pair(size, *chosen)
+            yield json.dumps([axis, sorted(of_a), sorted(of_b)]), Pair(size, own_a, own_b, around)
 
 
 def _changes(history: History, pairs: list[tuple[str, Pair]], rules: Rules) -> list[Change]:
@@ -138,7 +138,7 @@ def _changes(history: History, pairs: list[tuple[str, Pair]], rules: Rules) -> l
 
 
 def _order(change: Change) -> tuple[int, float]:
-    shifts = [math.log1p(each.change) for each in (change, *change.groups) if each.change > -1] or [-math.inf]
+    shifts = [math.log(change.b_us / change.a_us), *(math.log(each.b_us / each.a_us) for each in change.groups)]
     return {"slower": (0, -max(shifts)), "faster": (1, min(shifts))}.get(change.verdict, (2, 0))
 
 

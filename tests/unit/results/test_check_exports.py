@@ -86,6 +86,12 @@ def test_a_change_outlives_failed_posts_and_no_error_tells_the_address(webhook, 
     assert [text.split()[2] for text in webhook.texts] == ["FAILED", "passed"]
 
 
+def test_a_history_that_cannot_be_checked_is_news_after_a_failed_measuring(webhook):
+    post_changes(webhook.address, HISTORY, Nights().add(), "it hung")
+    post_changes(webhook.address, HISTORY, None, "a newer format")
+    assert "a newer format" in webhook.texts[1]
+
+
 def test_a_damaged_state_posts_what_holds_now(webhook):
     check = Nights().add()
     (HISTORY / STATE_FILE).write_text('{"outcome": 1')
