@@ -24,6 +24,7 @@ def history_page(check: HistoryCheck, judge: Judge) -> str:
         except UsageError as error:
             if len(runs) == 1:
                 raise
+            check.history.passed_over.append(str(error))
             entries.append(unreadable(run, str(error)))
     latest = next((each for each in reversed(entries) if not each.is_repeat), entries[-1])
     title = "history" if len(runs) > 1 else "acceptance report" if latest.is_audit else "report"

@@ -20,6 +20,9 @@ from collbench.results.history.digest import CACHE_FOLDER, Summary
 from collbench.results.journal import Run
 from collbench.results.reader import read_run, reading
 
+# The version alone does not change with every commit.
+_INSTALLATION = __version__, Path(__file__).stat().st_mtime_ns
+
 
 @dataclass
 class Judge:
@@ -42,9 +45,8 @@ class Entry:
 def entry_of(folder: Path, judge: Judge, keep: bool) -> Entry:
     cache = folder.parent / CACHE_FOLDER / f"{folder.name}.page"
     with reading(folder):
-        # This file stands for the installation, whose version does not change with every commit.
-        stats = [path.stat() for path in (Path(__file__), *(folder / name for name in RUN_FILES))]
-    facts = __version__, judge.given, folder.name, [(each.st_size, each.st_mtime_ns) for each in stats]
+        stats = [(folder / name).stat() for name in RUN_FILES]
+    facts = _INSTALLATION, judge.given, folder.name, [(each.st_size, each.st_mtime_ns) for each in stats]
     stamp = hashlib.sha256(ascii(facts).encode()).digest()
     with suppress(OSError, msgspec.DecodeError):
         if (content := cache.read_bytes()).startswith(stamp):

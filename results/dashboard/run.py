@@ -20,7 +20,7 @@ from collbench.results.recommendation import recommendation_of
 from collbench.results.reports.traffic import conclusions
 from collbench.results.reports.verdict import retest_lines
 
-TONES: dict[str, Tone] = {"pass": "good", "fail": "fault", "inconclusive": "warning"}
+_TONES: dict[str, Tone] = {"pass": "good", "fail": "fault", "inconclusive": "warning"}
 
 
 @dataclass
@@ -37,14 +37,15 @@ def verdict_text(run: Run, assessment: Assessment) -> str:
 
 
 def tone_of(run: Run, assessment: Assessment) -> Tone:
-    tones = {TONES[each.verdict] for each in (assessment.verdict or run.info.verdict,) if each}
-    if run.info.verdict and run.info.verdict.verdict != "pass" and tones == {"good"}:
-        return "warning"
-    return next(iter(tones), "fault" if faults_text(run) else "" if run.info.state == "complete" else "warning")
+    stored = run.info.verdict
+    if not (verdict := assessment.verdict or stored):
+        return "fault" if faults_text(run) else "" if run.info.state == "complete" else "warning"
+    is_overturned = verdict.verdict == "pass" and stored and stored.verdict != "pass"
+    return "warning" if is_overturned else _TONES[verdict.verdict]
 
 
 def faults_text(run: Run) -> str:
-    counts = Counter(row.status for row in run.measurements)
+    counts: Counter[str] = Counter(row.status for row in run.measurements)
     return ", ".join(f"{counts[status]:,} {status}" for status in FAULTS if counts[status])
 
 
@@ -122,22 +123,26 @@ def _verdict_items(run: Run, assessment: Assessment, charts: list[Section]) -> I
 
 def _chart_of(finding: Finding, charts: list[Section]) -> Link | None:
     """Of one host, the view in which it stands highest, which is where it is slowest."""
-    one_host = finding.kind in ("node", "nic") and finding.hosts
-    wanted = ("nodes", "pairs") if one_host else ("pairs",) if finding.pairs or finding.kind == "link" else ()
+    if one_host := finding.kind in ("node", "nic"):
+        hosts, wanted = finding.hosts[:1], ["nodes", "pairs"]
+    else:
+        hosts, wanted = (finding.pairs[0] if finding.pairs else finding.hosts), ["pairs"]
     sections = {each.id: each for each in charts}
-    for name in (name for name in wanted if name in sections):
-        hosts = finding.hosts[:1] if one_host else finding.pairs[0] if finding.pairs else finding.hosts
+    for name in wanted:
         places = [
             (place, order, view.title)
-            for order, view in enumerate(sections[name].views)
+            for order, view in enumerate(sections[name].views if hosts and name in sections else ())
             for place, row in enumerate(
-                zip(view.table["host"], view.table.get("with") or view.table["host"], strict=True)
+                zip(view.table["host"], view.table.get("with", view.table["host"]), strict=True)
             )
             if set(hosts) <= set(row)
         ]
         if places:
             return {"at": name, name: min(places)[2], "host": hosts[0] if one_host else ""}
-    return next(({"at": name} for name in ("stages", "sizes") if name in sections), None)
+    for name in ("stages", "sizes"):
+        if name in sections:
+            return {"at": name}
+    return None
 
 
 def _alarms(run: Run) -> Iterator[Item]:
@@ -161,17 +166,18 @@ def _troubles(run: Run) -> Iterator[View]:
     )
     lines = [
         {
-            "status": status,
+            "status": own[0].status,
             "cases": str(len(own)),
-            "case": f"{op} on {group}" + (f", {stage}" if stage else ""),
+            "case": f"{own[0].op} on {own[0].group}" + (f", {own[0].stage}" if own[0].stage else ""),
             "sizes": some(map(format_size, sorted({row.size_bytes for row in own}))),
             "hosts": host_list({host for row in own for host in row.hosts}),
-            "reason": reason or "",
+            "reason": own[0].reason or "",
         }
-        for (status, op, group, stage, reason, *_), own in alike.items()
+        for own in alike.values()
     ]
     if lines:
-        yield View("Cases", table_of(lines), tones=["fault" if status in FAULTS else "" for status, *_ in alike])
+        tones: list[Tone] = ["fault" if own[0].status in FAULTS else "" for own in alike.values()]
+        yield View("Cases", table_of(lines), tones=tones)
 
 
 def _thresholds(run: Run, assessment: Assessment) -> View:

@@ -166,6 +166,18 @@ def test_the_node_map_shows_each_rail_and_only_the_bad_nics_in_red(opened):
     expect(page.locator("#nodes")).to_be_in_viewport()
 
 
+def test_a_finding_about_the_fabric_leads_to_the_map_of_pairs(opened):
+    rows = [
+        row(2**20, 100.0 if pair == ("b", "c") else 25.0, hosts=list(pair), group_index=index)
+        for index, pair in enumerate(combinations("abc", 2))
+    ]
+    found = {"kind": "fabric", "hosts": list("abc"), "severity": "fault", "message": "slow", "pairs": [["b", "c"]]}
+    page = opened(store("h", 0, rows, verdict=verdict(found)))
+    follow(page, "verdict", "fault (fabric)")
+    expect(page.locator("#pairs")).to_be_focused()
+    assert f"b with c: {rate_cell(rows[2].busbw_gb_per_s)}" in read_by_keyboard(page.locator("#pairs figure"))
+
+
 def test_a_node_that_ran_only_with_a_slow_one_is_not_red(opened):
     rows = [
         row(2**20, time, hosts=list(pair), ranks=[2 * index, 2 * index + 1], group_index=index)
@@ -305,6 +317,14 @@ def test_a_changed_run_or_reference_is_not_drawn_from_the_cache(opened):
     stored.write_text("".join(stored.read_text().splitlines(keepends=True)[:3]))
     assert len(table(opened("h"), "sizes")) == 3
     expect(opened("h --link-rate 400Gbit").locator("#verdict h2")).to_contain_text("as judged here")
+
+
+def test_a_run_that_cannot_be_judged_is_named_and_the_others_are_shown(opened):
+    damaged = store("h", 0, [row(ranks=[0, 9])])
+    store("h", 1, [row()])
+    page = opened("h --link-rate 400Gbit")
+    expect(page.locator("#passed-over")).to_contain_text(f"{damaged.name} is damaged")
+    assert len(table(page, "sizes")) == 1
 
 
 def test_before_and_after_has_the_figures_of_compare(opened):
