@@ -202,6 +202,16 @@ def test_every_op_runs_on_nccl(gpu, mode):
         assert row["transports"], row["op"]
 
 
+@pytest.mark.parametrize(
+    ("flags", "mode", "calls"),
+    [("-n 20 -w 5", "pipelined", 20), ("-G 1 -c 0 -w 0", "graph", 20), ("-n 101 -G 1", "graph", 101)],
+)
+def test_nccl_tests_flags(gpu, flags, mode, calls):
+    rows = gpu.run(f"run --ranks 2 -b 1K -e {gpu.size('16M', '1K')} -f 128 {flags}").rows
+    assert_ok(rows)
+    assert {(row["mode"], row["timed_calls"], row["timing"]) for row in rows} == {(mode, calls, "gated")}
+
+
 def test_concurrent_groups(gpu):
     sizes = f"-b 1K -e {gpu.size('16M', '128K')} -f 128 --budget 0.1"
     rows = gpu.run(f"run --ranks 4 --share-device --tp 2 --group tp,dp --op all_reduce,alltoall {sizes}").rows
