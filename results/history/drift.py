@@ -10,7 +10,7 @@ from collbench.results.history.table import Floats, Integers
 # In squared errors, in units of the noise: what a cut must gain to be sudden, and what any cut gains by chance.
 _SUDDEN_GAIN, _CHANCE_GAIN = 20, 8
 _RUNS_COMPARED = 8
-_SHORTEST_DRIFT = 6
+_SHORTEST_DRIFT = 8  # runs
 # This many gradual rises in a row are a drift, even if it is not straight.
 _MANY_RISES = 4
 _TRIED_AT_ONCE = 12

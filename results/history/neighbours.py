@@ -1,18 +1,20 @@
 """Judges the sizes of a sweep together. Noise strikes them one by one or all alike, and a fault strikes neighbours."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 import numpy as np
 
-from collbench.results.history.noise import median
+from collbench.results.history.noise import LEAST_NOISE, median
 from collbench.results.history.steps import SHORTEST_LEVEL, ChangePoint, find_change_points
 from collbench.results.history.table import Floats, Integers, median_by_run
 
 NEIGHBOURS = 3
 # The median of this many series shows what a run has in common, though some neighbours have changed.
 _FEWEST_FOR_COMMON = 9
+_LARGE_SHARE = 0.4
 _WEEK = 7
 _FALSE_UNCONFIRMED = 0.002  # for each check
 _RECENT_RUNS = 7
@@ -38,8 +40,8 @@ def judge_sweeps(sweeps: list[list[Track]], days: Integers, least_change: float)
         for track in sweep:
             track.values = track.values - weekly[track.runs]
         shared[:] = np.nan_to_num(shared - weekly)
-    noisy = [pair for pair in zip(sweeps, common, strict=True) if _explains_noise(*pair)]
-    shared_noise = 2 * len(noisy) > len(sweeps)
+    noisy = [pair for pair in zip(sweeps, common, strict=True) if _common_share(*pair, np.mean) > _LARGE_SHARE]
+    shared_noise = 2 * sum(_common_share(*pair, median) > _LARGE_SHARE for pair in noisy) > len(sweeps)
     found = find_change_points([each.values for each in tracks], least_change, shared_noise)
     for track, changes in zip(tracks, found, strict=True):
         track.changes = changes
@@ -75,19 +77,19 @@ def _weekly(common: Floats, days: Integers) -> Floats:
     effects = np.zeros(_WEEK)
     if len(dates) > _WEEK:
         usual = np.sort(np.lib.stride_tricks.sliding_window_view(levels, _WEEK))[:, _WEEK // 2]
-        excess = levels - np.pad(
-            usual, (_WEEK - 1, 0), "edge"
-        )  # against the week up to it, which a later step leaves alone
+        # Against the week up to each date, which a later step leaves alone.
+        excess = levels - np.pad(usual, (_WEEK - 1, 0), "edge")
         for day in range(_WEEK):
             if len(own := np.sort(excess[dates % _WEEK == day])) > 1:
                 effects[day] = np.clip(0, own[(len(own) - 1) // 4], own[-1 - (len(own) - 1) // 4])
     return effects[days % _WEEK]
 
 
-def _explains_noise(sweep: list[Track], common: Floats) -> bool:
+def _common_share(sweep: list[Track], common: Floats, typical: Callable[[Floats], float]) -> float:
+    """How far the common part moves from run to run, against a size."""
     tried = sweep[:: len(sweep) // 3 or 1]
     own = median(np.concatenate([np.abs(np.diff(track.values)) for track in tried]))
-    return median(np.abs(np.diff(common[tried[0].runs]))) > own / 2.5
+    return typical(np.abs(np.diff(common[tried[0].runs]))) / max(own, LEAST_NOISE)
 
 
 def _add_shared_changes(

@@ -160,7 +160,8 @@ class _NodeFinder:
 
 
 def _around(runs: Integers, other_runs: Integers, levels: Floats) -> Floats:
-    padded = np.concatenate((levels[:1], levels, levels[-1:]))
+    # One fast figure at either end is no level.
+    padded = np.concatenate(([levels[:3].max()], levels, [levels[-3:].max()]))
     steady = np.sort([padded[:-2], levels, padded[2:]], axis=0)[1]
     following = np.searchsorted(other_runs, runs)
     after, before = np.minimum(following, len(levels) - 1), np.maximum(following - 1, 0)

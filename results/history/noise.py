@@ -17,6 +17,7 @@ _MEDIAN_DISTANCE = 0.954
 _FREEDOM_PER_DISTANCE = 0.35
 _OUTLIER_SIGMAS, _SMALLEST_OUTLIER = 5, 0.05
 _MOST_BORROWED_FREEDOM = 200
+_FEWEST_FOR_PERSISTENCE = 14
 _RUNS_IN_QUESTION = 4  # the last ones, where a step that all share would pass for lasting noise
 _SEQUENCES_SAMPLED, _LARGEST_DISTANCE, _MOST_PERSISTENCE = 500, 4, 0.7
 # A series this many standard errors from the others' noise keeps its own. Seeming quiet by luck is the costlier error.
@@ -56,12 +57,12 @@ def rough_noise(values: Floats) -> Noise:
 
 def persistence(sequences: list[Floats], roughs: list[float]) -> float:
     """The correlation of one run's noise with the next's: values two runs apart then differ more than neighbours."""
-    if len(sequences) > _SEQUENCES_SAMPLED:
-        step = len(sequences) // _SEQUENCES_SAMPLED
-        sequences, roughs = sequences[::step], roughs[::step]
-    scaled = [values[:-_RUNS_IN_QUESTION] / rough for values, rough in zip(sequences, roughs, strict=True)]
+    pairs = [pair for pair in zip(sequences, roughs, strict=True) if len(pair[0]) >= _FEWEST_FOR_PERSISTENCE]
+    if not pairs:
+        return 0
+    scaled = [values[:-_RUNS_IN_QUESTION] / rough for values, rough in pairs[:: len(pairs) // _SEQUENCES_SAMPLED or 1]]
     near, far = (np.abs(np.concatenate([each[lag:] - each[:-lag] for each in scaled])) for lag in (1, 2))
-    if not len(far) or not near.any():
+    if not near.any():
         return 0
     ratio = float(np.minimum(far, _LARGEST_DISTANCE).mean() / np.minimum(near, _LARGEST_DISTANCE).mean())
     return min(max(ratio**2 - 1 - 2 / math.sqrt(len(far)), 0), _MOST_PERSISTENCE)

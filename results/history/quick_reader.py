@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import MISSING, fields
 from pathlib import Path
-from typing import get_type_hints
+from typing import Any, get_type_hints
 
 import msgspec
 
@@ -34,7 +34,7 @@ def read_quickly(folder: Path) -> Run:
     """
     info = read_info(folder)
     with suppress(OSError, ValueError, RecursionError, msgspec.MsgspecError):
-        rows = _DECODER.decode_lines((folder / ROWS_FILE).read_bytes())
+        rows: list[Any] = _DECODER.decode_lines((folder / ROWS_FILE).read_bytes())
         shortest = min(filter(None, [row.time_us for row in rows]), default=SHORTEST_TIME_US)
         if len(rows) >= (info.measurement_count or 0) and shortest >= SHORTEST_TIME_US:
             return Run(folder, info, rows)

@@ -16,16 +16,16 @@ from collbench.results.history.tails import Tails, surprise
 UNCONFIRMED_CHANGE = 0.10
 # One run is a bad night; two in a row are a level.
 SHORTEST_LEVEL = 2
-_FALSE_ALARMS_PER_CHECK = 0.001
+_FALSE_ALARMS_PER_CHECK = 0.002
 # Chance reaches given odds far less often than they allow.
-_ODDS_PER_SEQUENCE, _LEAST_ODDS = 50, 500
+_ODDS_PER_SEQUENCE, _LEAST_ODDS = 20, 6000
 _FEWEST_SIGMAS = 4.0
 _LONGEST_LUCK = 3  # runs
 _REMEMBERED_RUNS = 30
 _BREAK_SIGMAS = 6
 # Cuts are proposed freely, and then each must pass the real test.
 _PROPOSING_SIGMAS = 3.5
-_CLIPPED_SIGMAS, _APART_SIGMAS, _HIGHEST_LEAD_SIGMAS = 3, 4, 1.5
+_CLIPPED_SIGMAS, _APART_SIGMAS, _GAP_SIGMAS, _HIGHEST_LEAD_SIGMAS = 3, 4, 5, 2
 # After two or three runs Student's t is in the hundreds, and all that an unconfirmed run costs is another run.
 _MOST_UNCONFIRMED_SIGMAS = 8
 
@@ -85,7 +85,7 @@ def find_change_points(sequences: list[Floats], least_change: float, shared_nois
         residuals.append([each - median(each) for each in stretches if len(each) > SHORTEST_LEVEL])
     noises = moderated(noises)
     tails = Tails([each / noise.sigma for own, noise in zip(residuals, noises, strict=True) for each in own])
-    evidence = math.log(max(_ODDS_PER_SEQUENCE * len(sequences), _LEAST_ODDS))
+    evidence = math.log(_LEAST_ODDS + _ODDS_PER_SEQUENCE * len(sequences))
     found = []
     for values, bounds, noise, flaps in zip(sequences, proposals, noises, flapping, strict=True):
         freedom = min(noise.freedom, len(values)) if shared_noise else noise.freedom
@@ -113,7 +113,7 @@ def mean_without_outliers(values: Floats, sigma: float) -> float:
     """Values above a wide gap count as the one below it, so that stray bad nights cannot make a level."""
     ordered = np.sort(values)
     lowest = (len(values) - 1) // 4
-    gaps = np.flatnonzero(np.diff(ordered[lowest:]) > _APART_SIGMAS * sigma)
+    gaps = np.flatnonzero(np.diff(ordered[lowest:]) > _GAP_SIGMAS * sigma)
     highest = ordered[lowest + gaps[0]] if len(gaps) else ordered[-2] + _HIGHEST_LEAD_SIGMAS * sigma
     return float(np.minimum(ordered, highest).sum()) / len(values)
 
@@ -233,7 +233,8 @@ def _gradual_rises(values: Floats, bounds: list[int], levels: list[float], sigma
     """The first and last cut of each row of them."""
     rows: list[tuple[int, int]] = []
     for index in range(1, len(levels)):
-        if levels[index] > levels[index - 1] and not is_sudden(values, *bounds[index - 1 : index + 2], sigma):
+        low, cut, high = bounds[index - 1 : index + 2]
+        if levels[index] > levels[index - 1] and not is_sudden(values, low, cut, high, sigma):
             rows.append((rows.pop()[0] if rows and rows[-1][1] == index - 1 else index, index))
     # Noise breaks a long drift here and there.
     joined = rows[:1]

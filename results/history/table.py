@@ -116,7 +116,7 @@ def _digests(folders: list[Path], keep: bool, passed_over: list[str]) -> list[Di
 def _without_copies(digests: list[Digest], passed_over: list[str]) -> list[Digest]:
     """Logs of the same sweep that were written within seconds are copies, so nothing says in which order they ran."""
     guessed = sorted((each for each in digests if each.summary.dated_by), key=lambda each: each.summary.started)
-    copies = {}
+    copies: dict[Path, str | None] = {}
     for pair in pairwise(guessed):
         first, second = (each.summary for each in pair)
         gap = datetime.fromisoformat(second.started) - datetime.fromisoformat(first.started)

@@ -12,9 +12,9 @@ _EDGES = np.sinh(np.linspace(-9, 9, 91))
 _MIDDLES = (_EDGES[1:] + _EDGES[:-1]) / 2
 # A short history is filled out with 50 figures of Student's t with 3 degrees, and a little of every distance.
 _STUDENT = np.diff(_EDGES) / (1 + _MIDDLES**2 / 3) ** 2
-_PRIOR = 50 * _STUDENT / _STUDENT.sum() + 0.02
+_PRIOR = 50 * _STUDENT / _STUDENT.sum() + 0.01
 # That many figures are slow is a looser claim than that they agree, and chance meets it more often.
-_COST_OF_DISAGREEING = 4
+_COST_OF_DISAGREEING = 3
 
 
 def surprise(count: int, among: int, rate: float) -> float:
