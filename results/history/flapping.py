@@ -70,11 +70,13 @@ def _flapping(values: Floats, slow: Integers, gap: float, rate: float, odds: tup
     if newness(first) < odds[1]:
         return None
     height = median(values[slow[first:]])
-    while first and slow[first] - slow[first - 1] <= _LONGEST_SPELL and abs(values[slow[first - 1]] - height) < gap:
-        first -= 1
-    own, start = slow[first:], int(slow[first])
+    start = int(slow[first])
+    for earlier in slow[:first][::-1].tolist():  # the first slow runs may be sparser than the rest
+        if max(start - _LONGEST_SPELL, 1) <= earlier and abs(values[earlier] - height) < gap:
+            start = earlier
+    own = slow[slow >= start]
     # A few fast runs lower the floor, and the ordinary ones between them would seem slow.
-    own = own[values[own] - median(values[max(start - 2 * _LONGEST_SPELL, 0) : max(start, 1)]) > gap]
+    own = own[values[own] - median(values[max(start - 2 * _LONGEST_SPELL, 0) : start]) > gap]
     if surprise(len(own), count - start, rate) < odds[0]:
         return None
     share = len(own) / (own[-1] - start + 1)

@@ -121,7 +121,8 @@ def _add_shared_changes(
             least = min(chain(*known), default=0) / 2
             for (track, own), sizes in zip(pairs, known, strict=True):
                 if not sizes and own.size > least:
-                    track.changes = [each for each in track.changes if each.confirmed] + [own]
+                    track.changes = [each for each in track.changes if each.confirmed or each.size > 2 * own.size]
+                    track.changes.append(own)
 
 
 def _is_part(known: ChangePoint, change: ChangePoint) -> bool:

@@ -57,7 +57,7 @@ def _explains(whole: Track, of_whole: ChangePoint, group: Track, of_group: Chang
     if of_whole.kind != "step":
         earliest, latest = whole.runs[of_whole.span[0]], whole.runs[of_whole.span[1] - 1]
     at_that_time = group.runs[of_group.position - 1] < latest and group.runs[of_group.position] >= earliest
-    as_sure = (of_whole.confirmed, not whole.alone) >= (of_group.confirmed, not group.alone and not of_whole.confirmed)
+    as_sure = of_whole.confirmed or (not of_group.confirmed and (group.alone or not whole.alone))
     return bool(at_that_time) and as_sure and of_group.size < 2 * of_whole.size
 
 

@@ -100,7 +100,7 @@ def history_of(folders: list[Path], keep: bool) -> History:
 def _digests(folders: list[Path], keep: bool, passed_over: list[str]) -> list[Digest]:
     """Many runs that are not yet in the cache are read on several cores."""
     new = [folder for folder in folders if not (folder.parent / CACHE_FOLDER / folder.name).exists()]
-    workers = min(len(os.sched_getaffinity(0)), len(new) // _RUNS_FOR_A_WORKER, _MOST_WORKERS)
+    workers = min(os.cpu_count() or 1, len(new) // _RUNS_FOR_A_WORKER, _MOST_WORKERS)
     if workers < 2:
         return list(read_each(folders, partial(digest_of, keep=keep), passed_over))
     # Rows hold no cycles, and seeking them would take a tenth of the time.
