@@ -2,15 +2,14 @@
 
 from itertools import groupby
 
-from collbench.core.naming import some
 from collbench.core.records import FAULTS
-from collbench.core.units import format_size, time_cell
 from collbench.results.dashboard.model import Chart, Item, Section, Tone, View, table_of
 from collbench.results.history.changes import Change
 from collbench.results.history.comparison import Comparison
-from collbench.results.history.headlines import side_text, title_of
-from collbench.results.history.host_changes import HostChange
+from collbench.results.history.headlines import title_of
+from collbench.results.reports.comparison import NO_HEADLINE, host_line, size_line, spread_sentences
 
+_NOTE = "A and B are the median group's. One group is the one that changed most. A change above 0 is slower."
 _TONES: dict[str, Tone] = {"worse": "fault", "slower": "fault", "better": "good", "faster": "good"}
 
 
@@ -21,8 +20,8 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
     if comparison.verdicts:
         is_failing = comparison.verdicts[1] != "pass"
     tone: Tone = "fault" if "fault" in tones or is_failing else "good" if "good" in tones else ""
-    lines = list(map(Item, comparison.headlines or ["Nothing is clearly slower or faster."]))
-    hosts = View("Hosts", table_of(list(map(_host_line, comparison.hosts))))
+    lines = list(map(Item, comparison.headlines or [NO_HEADLINE]))
+    hosts = View("Hosts", table_of([host_line(each) | {"case": each.case or ""} for each in comparison.hosts]))
     hosts.tones = [_TONES.get(each.verdict, "") for each in comparison.hosts]
     return [
         Section("headlines", "From A to B", lines, tone=tone),
@@ -31,7 +30,7 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
             "changes",
             "Time at each size",
             views=_views(comparison.changes),
-            note="A and B are the median group's. One group is the one that changed most. A change above 0 is slower.",
+            note=" ".join([_NOTE, *spread_sentences(comparison)]),
         ),
         Section(
             "differences",
@@ -42,48 +41,20 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
     ]
 
 
-def _host_line(host: HostChange) -> dict[str, str]:
-    return {
-        "host": host.host,
-        "A": side_text(host.before),
-        "B": side_text(host.after),
-        "change": "" if host.change is None else f"{host.change:+.1%}",
-        "B is": host.verdict,
-        "slower cases": f"{host.cases_slower} of {host.cases}" if host.cases_slower else "",
-    }
-
-
 def _views(changes: list[Change]) -> list[View]:
     """The sweeps of one size, which is all of an audit's, share a table."""
     sweeps = [(title, list(own)) for title, own in groupby(changes, title_of)]
     views = [_view(title, own) for title, own in sweeps if len(own) > 1]
     if single := [own[0] for _, own in sweeps if len(own) == 1]:
-        table = table_of([{"case": title_of(each)} | _line(each) for each in single])
+        table = table_of([{"case": title_of(each)} | size_line(each) for each in single])
         view = View("Cases of one size", table, tones=[_TONES.get(each.verdict, "") for each in single])
         views.insert(0 if single[0] is changes[0] else len(views), view)
     return views
 
 
 def _view(title: str, changes: list[Change]) -> View:
-    table = table_of(list(map(_line, changes)))
+    table = table_of(list(map(size_line, changes)))
     moved = {"median group": "change"} | ({"one group": "one group"} if "one group" in table else {})
     charts = [Chart("lines", "Time", "size", {"A": "A", "B": "B"}, "xy"), Chart("lines", "Change", "size", moved, "x")]
     tones = [_TONES.get(each.verdict, "") for each in changes]
     return View(title, table, charts, op=changes[0].sweep["op"], group=changes[0].sweep["group"], tones=tones)
-
-
-def _line(change: Change) -> dict[str, str]:
-    groups = change.groups if len(change.groups) > 1 or change.verdict != change.median_verdict else []
-    worst = groups[-1 if change.verdict == "faster" else 0] if groups else None
-    return {
-        "size": format_size(change.size_bytes),
-        "A": time_cell(change.a_us),
-        "B": time_cell(change.b_us),
-        "change": f"{change.change:+.1%}",
-        "95% interval": f"{change.change_low:+.1%} to {change.change_high:+.1%}",
-        "spread": f"{change.spread:.1%}, {change.spread_from}",
-        "one group": f"{worst.change:+.1%}" if worst else "",
-        "on": some(worst.hosts) if worst else "",
-        "B is": change.verdict,
-        "ran as": change.ran_as or "",
-    }

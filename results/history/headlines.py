@@ -4,7 +4,7 @@ import math
 
 from collbench.core.findings import Outcome
 from collbench.core.grouping import grouped
-from collbench.core.naming import some
+from collbench.core.naming import host_list, some
 from collbench.core.records import FAULTS
 from collbench.core.series import describe
 from collbench.core.units import format_rate, format_size, format_time
@@ -17,11 +17,9 @@ def headlines(
 ) -> list[str]:
     slower, faster = (_moved(changes, verdict) for verdict in ("slower", "faster"))
     if verdicts:  # an audit has traced its failed cases to their hosts
-        noted = [each for each in hosts if each.verdict != "too noisy"]
-        noted = [
-            each for each in noted if (each.verdict, each.before.state, each.after.state) != ("same", "good", "good")
-        ]
-        return [f"Verdict: {verdicts[0]} -> {verdicts[1]}", *map(_host, noted), *slower, *faster]
+        lines = [f"Verdict: {verdicts[0]} -> {verdicts[1]}", *map(_host, filter(_is_news, hosts)), *slower, *faster]
+        left = host_list(each.host for each in hosts if each.was_left_alone)
+        return lines + [f"Good in A, and not measured in B: {left}"] * bool(left)
     new = [each for each in faults if each.after in FAULTS and each.before not in FAULTS]
     return [*map(fault_text, new), *slower, *map(fault_text, faults[len(new) :]), *faster]
 
@@ -31,6 +29,11 @@ def side_text(side: HostSide) -> str:
         form(value) for form, value in ((format_rate, side.busbw_gb_per_s), (format_time, side.time_us)) if value
     ]
     return ", ".join([side.state, *figures])
+
+
+def _is_news(host: HostChange) -> bool:
+    stayed_good = host.before.state == host.after.state == "good" and host.verdict not in ("slower", "faster")
+    return not (stayed_good or host.was_left_alone)
 
 
 def _host(host: HostChange) -> str:

@@ -41,6 +41,11 @@ class HostChange:
     cases: int | None = None  # in which its groups were compared
     cases_slower: int | None = None
 
+    @property
+    def was_left_alone(self) -> bool:
+        """As a retest does with most of the good hosts."""
+        return (self.before.state, self.after.state) == ("good", ABSENT)
+
 
 @dataclass
 class Fault:
@@ -135,6 +140,7 @@ def _ranked(changes: Iterable[HostChange]) -> list[HostChange]:
     def order(each: HostChange) -> tuple[Any, ...]:
         share = (each.cases_slower or 0) / (each.cases or 1)
         size = abs(math.log1p(each.change or 0)) if each.verdict != "same" else 0
-        return -_SEVERITY.get(each.after.state, 0), _WORST_FIRST.index(each.verdict), -share, -size, each.host
+        severity = -_SEVERITY.get(each.after.state, 0)
+        return each.was_left_alone, severity, _WORST_FIRST.index(each.verdict), -share, -size, each.host
 
     return sorted(ranked, key=order)

@@ -1,5 +1,7 @@
 """Every script in slurm/, submitted to a real Slurm."""
 
+import base64
+import gzip
 import json
 import re
 import shlex
@@ -33,6 +35,11 @@ def submit(slurm, script, arguments="", nodes=2, folder=SCRIPTS, options="", **s
 
 def rows(job):
     return json.loads(job.stdout)["measurements"]
+
+
+def page_data(history):
+    packed = re.findall(r"H4sI[\w+/=]+", Path(history, "index.html").read_text())
+    return "".join(gzip.decompress(base64.b64decode(each)).decode() for each in packed)
 
 
 def program(name, body):
@@ -154,7 +161,7 @@ def test_the_audit_outlives_a_dead_node_and_names_it(slurm):
 @LAUNCHERS
 def test_a_first_night_starts_a_history_and_its_page(slurm, launcher):
     submit(slurm, "nightly.sbatch", SMALL, launcher=launcher).finish()
-    assert "node1" in Path("collbench-history/index.html").read_text()
+    assert "node1" in page_data("collbench-history")
 
 
 def test_the_nightly_job_keeps_the_exit_code_that_torchrun_hides(slurm):
@@ -176,7 +183,7 @@ def test_the_nightly_job_fails_after_a_link_is_slowed_and_names_it(slurm):
     assert re.search(r"^regression .* slower in group 1 on node1, node3,", job.stdout, re.MULTILINE), job.stdout
     # The first slow sweep is only unconfirmed, and the second settles it.
     _, last = sorted(set(Path("nights").glob("*/run.json")) - earlier)
-    assert last.parent.name in Path("nights/index.html").read_text()
+    assert last.parent.name in page_data("nights")
 
 
 @pytest.mark.parametrize(("errors", "state"), [(0, "idle"), (3, "drain")])

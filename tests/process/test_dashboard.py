@@ -339,7 +339,7 @@ def test_before_and_after_has_the_figures_of_compare(opened):
             each["verdict"],
         )
         assert [line["change"], *line["95% interval"].split(" to "), line["one group"]] == [
-            f"{change:+.1%}"
+            f"{change:+z.1%}"
             for change in (each["change"], each["change_low"], each["change_high"], each["groups"][0]["change"])
         ]
     assert (lines[0]["on"], table(page, "hosts")[0]["host"]) == ("n2", "n2")

@@ -114,13 +114,13 @@ def test_a_group_that_ends_badly_on_one_side_leads(status, survivors):
     assert call(f"compare {b} {a}").stdout.startswith(f"{status} -> ok on n3")
 
 
-def audit(folder, seed, speeds):
-    cluster = Cluster(8, 2, seed, dips=0.01)
+def audit(folder, seed, speeds, nodes=8):
+    cluster = Cluster(nodes, 2, seed, dips=0.01)
     for node, share in speeds.items():
         cluster.nics[node] *= share
     cluster.audit()
     verdict = judge(cluster.run, References(LINK))
-    return store(folder, seed, cluster.run.measurements, seats=cluster.rank_infos, world=16, verdict=verdict)
+    return store(folder, seed, cluster.run.measurements, seats=cluster.rank_infos, world=2 * nodes, verdict=verdict)
 
 
 @pytest.mark.parametrize("share", [0.25, 0])
@@ -134,6 +134,13 @@ def test_two_audits_give_each_hosts_before_and_after(share):
     assert (repaired["before"]["busbw_gb_per_s"] or 0) == pytest.approx(share * rate, rel=0.1)
     assert len(rest) == 7 and not {"worse", "slower"} & {each["verdict"] for each in rest}
     assert call(f"compare {b} {a}").stdout.splitlines()[1].startswith("n5: good, ")
+
+
+def test_the_good_hosts_that_a_retest_left_alone_share_one_line():
+    found = document(f"compare {audit('a', 0, {1: 0.25})} {audit('b', 1, {}, nodes=4)}")
+    assert found["headlines"][1].startswith("n1: bad") and not any("n7" in each for each in found["headlines"])
+    assert found["headlines"][-1] == "Good in A, and not measured in B: n[4-7]"
+    assert [each["host"] for each in found["hosts"]][4:] == ["n4", "n5", "n6", "n7"]
 
 
 @pytest.mark.parametrize(
