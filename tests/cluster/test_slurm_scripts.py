@@ -161,7 +161,7 @@ def test_the_audit_outlives_a_dead_node_and_names_it(slurm):
 @LAUNCHERS
 def test_a_first_night_starts_a_history_and_its_page(slurm, launcher):
     submit(slurm, "nightly.sbatch", SMALL, launcher=launcher).finish()
-    assert "node1" in page_data("collbench-history")
+    assert "node[0-1]" in page_data("collbench-history")
 
 
 def test_the_nightly_job_keeps_the_exit_code_that_torchrun_hides(slurm):
