@@ -15,7 +15,7 @@ from collbench.results.expectations import Expectations
 from collbench.results.expectations.expectations import SMALLEST_JUDGED_BYTES
 from collbench.results.journal import Run
 from collbench.results.reports.curves import is_it_normal, median_row, size_line, summary_of, title
-from collbench.results.reports.variations import caption, tables_of
+from collbench.results.reports.variations import MEAN_TIME, caption, tables_of
 from collbench.results.reports.verdict import stage_lines
 from collbench.results.variations import compare_values
 from collbench.workloads.catalog import workload_of
@@ -111,7 +111,7 @@ def growth_views(run: Run, expectations: Expectations, in_bits: bool) -> Iterato
 def setting_views(rows: Rows) -> Iterator[View]:
     for heading, varied, lines in tables_of(rows, time_cell):
         op = None if workload_of(varied[0]).swept_over else varied[0].op
-        yield View(heading, table_of(lines), notes=[caption(varied, "Time")], op=op, group=varied[0].group)
+        yield View(heading, table_of(lines), notes=[caption(varied, MEAN_TIME)], op=op, group=varied[0].group)
 
 
 def sm_views(rows: Rows) -> Iterator[View]:
@@ -139,7 +139,7 @@ def moe_views(rows: Rows) -> Iterator[View]:
             continue
         for heading, lines in workload.tables(own):
             table = table_of(lines)
-            by = [name for name in ("form", "backend") if name in table]
+            by: list[str] = [name for name in ("form", "backend") if name in table]
             kind: Literal["lines", "bars"] = (
                 "lines" if len({(row.shape or {}).get(swept) for row in own}) > 1 else "bars"
             )

@@ -15,6 +15,7 @@ from collbench.results.variations import compare_values
 from collbench.workloads.catalog import workload_of
 
 _MOST_COLUMNS_OF_A_GRID = 6
+MEAN_TIME = "Mean time of the passes"  # where other tables have the median
 _WORDS = ("step", "winner", "beats unset")  # the columns that hold no figure
 
 
@@ -42,7 +43,7 @@ def print_variations(rows: list[Measurement]) -> None:
     for heading, varied, lines in tables_of(rows, time_cell):
         say()
         say(heading)
-        say(caption(varied, "Time"))
+        say(caption(varied, MEAN_TIME))
         print_table(lines, left=_WORDS, keys=(workload_of(varied[0]).swept_over or "size", "step"))
         if not workload_of(varied[0]).swept_over:
             _print_overlap(varied)
