@@ -21,6 +21,7 @@ _FALSE_ALARMS_PER_CHECK = 0.002
 _ODDS_PER_SEQUENCE, _LEAST_ODDS = 20, 6000
 _FEWEST_SIGMAS = 4.0
 _LONGEST_LUCK = 3  # runs
+_RARE_OUTLIERS = 0.001
 _REMEMBERED_RUNS = 30
 _BREAK_SIGMAS = 6
 # Cuts are proposed freely, and then each must pass the real test.
@@ -86,6 +87,8 @@ def find_change_points(sequences: list[Floats], least_change: float, shared_nois
     noises = moderated(noises)
     tails = Tails([each / noise.sigma for own, noise in zip(residuals, noises, strict=True) for each in own])
     evidence = math.log(_LEAST_ODDS + _ODDS_PER_SEQUENCE * len(sequences))
+    # Outliers come together in more ways than their rate alone allows for.
+    evidence += math.log(max(tails.beyond(_GAP_SIGMAS) / _RARE_OUTLIERS, 1))
     found = []
     for values, bounds, noise, flaps in zip(sequences, proposals, noises, flapping, strict=True):
         freedom = min(noise.freedom, len(values)) if shared_noise else noise.freedom
