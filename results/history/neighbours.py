@@ -18,6 +18,8 @@ _LARGE_SHARE = 0.4
 _WEEK = 7
 _FALSE_UNCONFIRMED = 0.002  # for each check
 _RECENT_RUNS = 7
+# Each further look at the same figures is another chance of a false alarm, so it must be surer than the first.
+_MORE_ODDS = 20
 
 
 @dataclass
@@ -107,7 +109,7 @@ def _add_shared_changes(
         for first, row in enumerate(table):
             if len(runs := np.flatnonzero(~np.isnan(row))) > SHORTEST_LEVEL:
                 windows.append((sweep[first : first + width], common, Track(runs, row[runs])))
-    found = find_change_points([window.values for *_, window in windows], least_change, shared_noise)
+    found = find_change_points([window.values for *_, window in windows], least_change, shared_noise, _MORE_ODDS)
     for (tracks, common, window), changes in zip(windows, found, strict=True):
         for change in changes:
             shares = [_share(track, common, window, change, math.log1p(least_change)) for track in tracks]

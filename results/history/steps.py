@@ -64,7 +64,9 @@ def sigmas_among(tests: int) -> float:
     return max(sigmas_for(_FALSE_ALARMS_PER_CHECK, tests), _FEWEST_SIGMAS)
 
 
-def find_change_points(sequences: list[Floats], least_change: float, shared_noise: bool) -> list[list[ChangePoint]]:
+def find_change_points(
+    sequences: list[Floats], least_change: float, shared_noise: bool, more_odds: float = 1
+) -> list[list[ChangePoint]]:
     """For each sequence, the slowdowns that still hold. They are judged together, to bound the false alarms of all.
 
     With `shared_noise` they rise and fall together, so many of them show its size no better than one.
@@ -86,7 +88,7 @@ def find_change_points(sequences: list[Floats], least_change: float, shared_nois
         residuals.append([each - median(each) for each in stretches if len(each) > SHORTEST_LEVEL])
     noises = moderated(noises)
     tails = Tails([each / noise.sigma for own, noise in zip(residuals, noises, strict=True) for each in own])
-    evidence = math.log(_LEAST_ODDS + _ODDS_PER_SEQUENCE * len(sequences))
+    evidence = math.log(more_odds * (_LEAST_ODDS + _ODDS_PER_SEQUENCE * len(sequences)))
     # Outliers come together in more ways than their rate alone allows for.
     evidence += math.log(max(tails.beyond(_GAP_SIGMAS) / _RARE_OUTLIERS, 1))
     found = []
