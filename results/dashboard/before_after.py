@@ -10,6 +10,7 @@ from collbench.results.history.headlines import title_of
 from collbench.results.reports.comparison import NO_HEADLINE, host_line, size_line, spread_sentences
 
 _NOTE = "A and B are the median group's. One group is the one that changed most. A change above 0 is slower."
+_HOSTS_NOTE = "A change is of the time, so it falls as a rate rises."
 _TONES: dict[str, Tone] = {"worse": "fault", "slower": "fault", "better": "good", "faster": "good"}
 
 
@@ -25,7 +26,7 @@ def comparison_sections(comparison: Comparison) -> list[Section]:
     hosts.tones = [_TONES.get(each.verdict, "") for each in comparison.hosts]
     return [
         Section("headlines", "From A to B", lines, tone=tone),
-        Section("hosts", "Hosts", views=[hosts] if comparison.hosts else []),
+        Section("hosts", "Hosts", views=[hosts] if comparison.hosts else [], note=_HOSTS_NOTE),
         Section(
             "changes",
             "Time at each size",

@@ -256,7 +256,8 @@ def _gradual_rises(values: Floats, bounds: list[int], levels: list[float], sigma
 def _unconfirmed(values: Floats, start: int, test: _Test) -> list[ChangePoint]:
     """The last runs, if they are slow and too few to be a level."""
     earlier, noise = values[start:-1], test.noise
-    if len(earlier) < SHORTEST_LEVEL or noise.freedom < 1:
+    # A level that a step has confirmed may rest on one run, and must not hide a last run that is far slower still.
+    if len(earlier) < (1 if start else SHORTEST_LEVEL) or noise.freedom < 1:
         return []
     before = median(earlier)
     bar = min(noise.bar(test.sigmas), _MOST_UNCONFIRMED_SIGMAS * noise.sigma) * math.sqrt(1 + 1 / len(earlier))

@@ -97,8 +97,12 @@ def test_a_series_that_has_always_had_two_speeds_has_not_got_worse():
 
 
 @pytest.mark.parametrize("sizes", [ONE_SIZE, ALL_SIZES])
-@pytest.mark.parametrize("factors", [(3, 1.15), (1.15, 3)])
-def test_a_change_is_only_as_large_as_both_of_its_nights_show(sizes, factors):
+@pytest.mark.parametrize(("factors", "further"), [((3, 1.15), []), ((1.15, 3), [3 / 1.15 - 1])])
+def test_a_change_is_confirmed_only_as_far_as_both_of_its_nights_show(sizes, factors, further):
     times = noisy_times(13, 30, 25)
     times[-2:, sizes] *= np.array(factors)[:, None]
-    assert only_line(times)[1:] == ("step", pytest.approx(0.15, abs=0.025))
+    history = in_memory(times)
+    *unconfirmed, step = fold(history, find_slowdowns(history, 0.02)[0])
+    changes = [np.median([each.change for each in line.members]) for line in (*unconfirmed, step)]
+    assert changes == pytest.approx([*further, 0.15], rel=0.05, abs=0.025)
+    assert [line.confirmed for line in (*unconfirmed, step)] == [False] * len(further) + [True]
