@@ -102,7 +102,7 @@ def _add_shared_changes(
     for sweep, common in sweeps:
         table = np.full((len(sweep), len(common)), np.nan)
         for row, track in zip(table, sweep, strict=True):
-            row[track.runs] = (own := track.values - common[track.runs]) - median(own)
+            row[track.runs] = (rest := track.values - common[track.runs]) - median(rest)
         if width > 1:
             left, middle, right = table[:-2], table[1:-1], table[2:]
             table = np.maximum(np.minimum(left, middle), np.minimum(np.maximum(left, middle), right))
