@@ -169,7 +169,7 @@ def accuracy() -> Table:
 def rough(checks: int) -> Table:
     """Histories of 14 to 60 nights, as they are and with a 10% step over three sizes of each sweep for 3 nights."""
     failed = unconfirmed = found = 0
-    for seed in range(1000, 1000 + checks):
+    for seed in range(20_000, 20_000 + checks):  # far from those of the tests
         times, hosts = rough_times(seed, 14 + seed % 47, 1000)
         healthy = find_slowdowns(in_memory(times, hosts), 0.02)[0]
         failed += any(each.confirmed for each in healthy)
