@@ -14,8 +14,12 @@ _AS_ROOT = {"OMPI_ALLOW_RUN_AS_ROOT": "1", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1"
 _CROWDED = {"OMPI_MCA_rmaps_base_oversubscribe": "1", "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe"}
 
 
+def was_restarted() -> bool:
+    return _STARTED in os.environ
+
+
 def restart_under_mpirun(world: int) -> NoReturn:
-    if _STARTED in os.environ:
+    if was_restarted():
         raise UsageError(f"{os.environ[_STARTED]} started no world of 2 or more ranks that collbench can read")
     # The Python environment's own comes first, as it does when mpi4py looks for the library.
     folders = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])

@@ -14,7 +14,7 @@ from collbench.launchers import rendezvous
 from collbench.launchers.binding import make_room_for
 from collbench.launchers.identity import Identity, identify, node_name
 from collbench.launchers.listeners import Address, listen
-from collbench.launchers.mpirun import restart_under_mpirun
+from collbench.launchers.mpirun import restart_under_mpirun, was_restarted
 from collbench.launchers.processes import WakeUp
 from collbench.results.journal import now
 from collbench.runtime.connection import GRACE_SECONDS
@@ -79,7 +79,7 @@ def _launch_rank(job: Job, identity: Identity, loop: asyncio.AbstractEventLoop) 
     asked = BACKENDS.get(options.backend)
     if asked and not asked.restartable and (identity.ranks_per_process != 1 or identity.launcher == "kubernetes"):
         raise UsageError(f"--backend {asked.name} needs mpirun or srun to start each rank as a process of its own")
-    if asked and not asked.restartable and job.embedded:
+    if asked and not asked.restartable and job.embedded and not was_restarted():
         raise UsageError(f"MPI starts once in a rank, and this job may need it: measure {asked.name} with the command")
     if identity.ranks_per_process:
         job.benchmark.validate(identity.world * identity.ranks_per_process, asked)

@@ -34,7 +34,7 @@ def test_commands_that_measure_nothing_load_no_torch(arguments):
         ("--op allreduce,sing", "'sing' is not one of"),
         ("-b 8X", "not a size"),
         ("-b 1M -e 1K", "is above"),
-        ("-f 1", "--factor"),
+        ("-f 0", "--factor"),
         ("--dtype float128", "float128"),
         ("--precision nan", "not a number from"),
         ("--precision 1", "may end in %"),
