@@ -211,7 +211,7 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", metavar="PART")
     parser.add_argument("--otava", metavar="PYTHON", type=os.path.abspath)
     parser.add_argument("--otava-series", type=int, default=SERIES, metavar="N", help="series in that comparison")
-    parser.add_argument("--checks", type=int, default=400, metavar="N", help="histories in the part `rough`")
+    parser.add_argument("--checks", type=int, default=1000, metavar="N", help="histories in the part `rough`")
     given = parser.parse_args()
     parts: dict[str, Callable[[], Table]] = {
         "layout": layouts,
