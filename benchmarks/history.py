@@ -125,7 +125,8 @@ def years(count: int) -> Table:
     store_history(stepped_times(count * YEAR, SERIES)[0])
     size = f"{count * YEAR:,} runs of {SERIES:,} rows"
     table = check_twice(size)
-    table.append(timed("dashboard", size, *COLLBENCH, "dashboard", "history", "--out", "page.html"))
+    for work in ("dashboard, no cache", "dashboard"):
+        table.append(timed(work, size, *COLLBENCH, "dashboard", "history", "--out", "page.html"))
     table[-1] |= {"page MB": f"{Path('page.html').stat().st_size / 1e6:.1f}", "usable after s": page_seconds()}
     return table
 
