@@ -106,7 +106,8 @@ def unread_variables(source):
     return [
         name
         for name in sorted(variables_in(source))
-        if not any(re.fullmatch(name, read) for read in variables_read(name.partition("_")[0]))
+        if not name.startswith("NCCL_TESTS_")  # nccl-tests' own
+        and not any(re.fullmatch(name, read) for read in variables_read(name.partition("_")[0]))
     ]
 
 
