@@ -1,7 +1,6 @@
 """Sets of options that several commands have."""
 
 import json
-from collections.abc import Callable
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -17,15 +16,6 @@ from collbench.launchers.presets import MEGATRON_ORDER, PRESETS
 from collbench.measure.method import MODES, Method
 from collbench.plans.vary import Variation
 from collbench.results.listing import DEFAULT_HISTORY
-
-
-def together(*options: Decorator) -> Decorator:
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        for option in reversed(options):
-            function = option(function)
-        return function
-
-    return decorate
 
 
 def pick[Options](kind: type[Options], given: dict[str, Any]) -> Options:

@@ -11,10 +11,7 @@ RunFacts = Mapping[str, list[str]]
 VERSION = "version of "
 HOSTS = "hosts"
 DATED_BY = "dated_by"  # an imported run's setting: the file whose modification time stands for its date
-_NO_CAUSE = (
-    *("SLURM_JOB_ID", "SLURM_TOPOLOGY_ADDR"),
-    *("--out", "--json", "--label", "--min-change", "--report", "--webhook"),
-)
+_NO_CAUSE = ("SLURM_JOB_ID", "SLURM_TOPOLOGY_ADDR", "--out", "--json", "--label")
 
 
 def facts_of(info: RunInfo) -> dict[str, list[str]]:
